@@ -1,0 +1,243 @@
+//! The register-tiled matrix product.
+//!
+//! A task is a group of panels for one block of rows. It takes the group a strip at a time, small enough to stay in
+//! the second-level cache while every tile of rows passes over it; the tile's own rows stay in the first. Finished
+//! sums go through the epilogue from there too, because no registers are free for that while they are summed.
+
+use std::ops::Range;
+
+use rulec_ir::{Dim, OpError, refuse};
+
+use super::Scheduler;
+use super::blocks::{Block, Depth, Rows, Step};
+use super::panel::Strip;
+use super::tile::{Factors, Tile};
+use super::weights::{Layout, Packed, narrow_view, without_repeats};
+use crate::fuse::{Product, Remap, Right, Stage, View, merged, typical};
+use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates};
+
+/// The most rows of a task, and steps of a strip.
+const BLOCK_ROWS: usize = 256;
+const STRIP_STEPS: usize = 512;
+/// Weights of up to this many elements stay cached from block to block, so blocks can be low.
+const CACHED_WEIGHTS: i64 = 1 << 16;
+const LOW_BLOCK_ROWS: usize = 48;
+const GROUP_COLUMNS: usize = 64;
+/// Groups are narrower if threads would otherwise have fewer tasks to share.
+const ENOUGH_TASKS: i64 = 12;
+/// Bounds the scratch memory, as a strip holds all the taps of a channel.
+const MAX_TAPS: usize = 1 << 22;
+const CACHE_LINE: usize = 64;
+/// How many bytes ahead a single row fetches its weights.
+const STREAM_AHEAD: usize = 1024;
+
+struct Nest<'k, 'a> {
+    k: &'k Builder,
+    stage: &'a Stage,
+    product: &'a Product,
+    /// Over `[batch.., rows.., runs.., steps]`.
+    left: View,
+    layout: Layout,
+    rows: Rows,
+    packed: Option<Packed>,
+    /// A row of the group for each row of the tile, or of the whole block if there are several strips.
+    sums: Array<'k>,
+}
+
+/// One tile's passage over a strip.
+struct Pass<'k, 'a> {
+    strip: &'a Strip<'k, 'a>,
+    /// The strip as the setup packed it, which is `strip` unless that is widened.
+    stored: Option<&'a Strip<'k, 'a>>,
+    block: &'a Block<'k>,
+    tile: Val<'k>,
+    rows: Range<Val<'k>>,
+    /// Where the tile lies in [`Nest::sums`].
+    slot: Val<'k>,
+}
+
+impl Scheduler<'_> {
+    pub(super) fn multiply(&mut self, k: &Builder, stage: &Stage, product: &Product) -> Result<Dim, OpError> {
+        let (rank, dtype) = (product.batch.len(), product.left.dtype);
+        let weights = match &product.right {
+            Right::Matrix(matrix) => Some(without_repeats(matrix, rank)).filter(|matrix| self.is_constant(matrix)),
+            Right::Patches(_) => None,
+        };
+        // Once packed, the right operand has no strides that would keep axes apart.
+        let (shape, first_sum) = (product.left_shape(), rank + product.rows.len());
+        let mut axes = Remap::pick(&shape, 0..shape.len());
+        if weights.as_ref().is_some_and(|weights| narrow_view(weights).is_none()) {
+            axes.axes.splice(first_sum.., merged(&shape, first_sum..shape.len(), &[&product.left.at]));
+        }
+        let tile = Tile::choose(self.target, dtype, product.words, &product.columns);
+        let cached = weights.is_some() && typical(&(&product.steps() * &product.columns)) <= CACHED_WEIGHTS;
+        let rows = Rows::new(product.row_count(), tile.rows, if cached { LOW_BLOCK_ROWS } else { BLOCK_ROWS });
+        let layout = layout(product, &axes.shape()[first_sum..], tile, &rows)?;
+        let packed = weights.map(|weights| self.packed(&weights, rank, &layout)).transpose()?;
+
+        let kept_rows = if layout.depth.is_one_strip() { tile.rows } else { rows.most_in_block() };
+        let sums = k.scratch(dtype, kept_rows * layout.group_columns());
+        Ok(Nest { k, stage, product, left: product.left.remap(&axes), layout, rows, packed, sums }.tasks())
+    }
+}
+
+fn layout(product: &Product, depth: &[Dim], tile: Tile, rows: &Rows) -> Result<Layout, OpError> {
+    let unit = if let Right::Patches(patches) = &product.right { Dim::product(&patches.taps) } else { 16usize.into() };
+    let Some(unit) = unit.as_usize().filter(|unit| (1..=MAX_TAPS).contains(unit)) else {
+        refuse!("a convolution's window of {unit} elements is too large");
+    };
+    let (depth, columns) = (Depth::new(depth, STRIP_STEPS, unit), product.columns.clone());
+    let mut layout = Layout { tile, panels: GROUP_COLUMNS.div_ceil(tile.columns()), depth, columns };
+    if typical(&Dim::product(product.batch.iter().chain([&rows.blocks(), &layout.groups()]))) < ENOUGH_TASKS {
+        layout.panels = layout.panels.div_ceil(2);
+    }
+    if let Some(columns @ 1..) = product.columns.as_usize() {
+        let panels = columns.div_ceil(tile.columns());
+        layout.panels = panels.div_ceil(panels.div_ceil(layout.panels));
+    }
+    Ok(layout)
+}
+
+/// Where each of `height` rows starts in `left`, which is over `[batch.., rows..]` and more.
+pub fn row_starts<'k>(product: &Product, batch: &[Val<'k>], first: Val<'k>, height: usize) -> Vec<Val<'k>> {
+    let start = |row: usize| {
+        Point::scalar(first.k, &[batch, &coordinates(first + row, &product.rows)].concat()).index(&product.left.at)
+    };
+    (0..height).map(start).collect()
+}
+
+/// Goes over some columns of one row of a product's results, as points of its epilogue, whose shape is `space`.
+pub fn fold_results<'k>(
+    (product, space): (&Product, &[Dim]),
+    [matrix, row]: [Val<'k>; 2],
+    columns: Range<Val<'k>>,
+    lanes: usize,
+    initial: &[Val<'k>],
+    body: impl Fn(&Point<'k>, Val<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
+) -> Vec<Val<'k>> {
+    let (k, Range { start, end }) = (row.k, product.row_axes.clone());
+    let outer = [coordinates(matrix, &space[..start]), coordinates(row, &space[start..end])].concat();
+    k.fold_vectors(columns, &product.columns, lanes, initial, |column, lanes, state| {
+        body(&Point::new(k, &[&outer, &coordinates(column, &space[end..])], space.len() - 1, lanes), column, state)
+    })
+}
+
+impl<'k> Nest<'k, '_> {
+    fn tasks(&self) -> Dim {
+        let (k, product, layout) = (self.k, self.product, &self.layout);
+        let grid = [Dim::product(&product.batch), self.rows.blocks(), layout.groups()];
+        let in_place = self.packed.as_ref().is_some_and(|packed| packed.widening.is_none());
+        let room = if in_place { 0 } else { layout.depth.strip_steps() * layout.group_columns() };
+        let memory = k.scratch(layout.tile.dtype, room);
+        k.for_tasks(|task| {
+            let at = coordinates(task, &grid);
+            let (batch, block, group) = (coordinates(at[0], &product.batch), self.rows.block(at[1]), at[2]);
+            layout.depth.for_strips(k, |span| {
+                let (first_column, panels, start) = (group * layout.group_columns(), layout.panels_in(group), k.int(0));
+                let own = Strip {
+                    batch: &batch,
+                    span,
+                    first_column,
+                    panels,
+                    tile: layout.tile,
+                    memory,
+                    start,
+                    nibbles: None,
+                };
+                let stored = self.packed.as_ref().map(|packed| packed.strip(layout, &batch, group, span));
+                let strip = stored.filter(|_| in_place).unwrap_or_else(|| self.fill(own, stored.as_ref()));
+                k.for_each(block.tiles.clone(), |tile| {
+                    let rows = block.rows(tile);
+                    let kept = if layout.depth.is_one_strip() { k.int(0) } else { rows.start - block.first_row() };
+                    let slot = kept * layout.group_columns();
+                    let pass = Pass { strip: &strip, stored: stored.as_ref(), block: &block, tile, rows, slot };
+                    self.rows.by_height(&pass.rows, |height| self.accumulate(&pass, height));
+                    k.when(span.is_last, || self.finish(&pass, at[0]));
+                });
+            });
+        });
+        Dim::product(&grid)
+    }
+
+    fn fill<'a>(&self, strip: Strip<'k, 'a>, stored: Option<&Strip<'k, '_>>) -> Strip<'k, 'a> {
+        let k = self.k;
+        match (self.packed.as_ref().zip(stored), &self.product.right) {
+            // A single row widens the weights as it goes.
+            (Some((packed, stored)), _) => k.when(k.dim(&self.product.row_count()).gt(1), || {
+                k.for_each(k.int(0)..strip.panels, |panel| {
+                    strip.span.for_rounds(1, |steps| strip.store(panel, steps[0], packed.row(stored, panel, steps[0])));
+                });
+            }),
+            (None, Right::Matrix(matrix)) => strip.pack_matrix(matrix),
+            (None, Right::Patches(patches)) => strip.pack_patches(patches),
+        }
+        strip
+    }
+
+    /// Adds a strip's products to the sums of a tile. Only a product with one row has a tile of height 1.
+    fn accumulate(&self, pass: &Pass<'k, '_>, height: usize) {
+        let (k, tile, strip) = (self.k, self.layout.tile, pass.strip);
+        let left = k.array(self.left.buffer, self.left.dtype, &self.left.at.offset);
+        let rows = row_starts(self.product, strip.batch, pass.rows.start, height);
+        let sum_axes = [&self.layout.depth.runs[..], std::slice::from_ref(&self.layout.depth.length)].concat();
+        let origin = vec![k.int(0); strip.batch.len() + self.product.rows.len()];
+        let along = |step| {
+            Point::scalar(k, &[&origin[..], &strip.span.coordinates(step, &sum_axes)].concat()).index(&self.left.at)
+        };
+
+        // One row of one panel has too few sums to hide the latency of adding to them.
+        let at_once = if height == 1 { self.layout.panels } else { 1 };
+        k.for_steps(k.int(0)..strip.panels, k.int(at_once), |first| {
+            let panels: Vec<Val> = (0..at_once).map(|n| (first + n).min(strip.panels - 1)).collect();
+            let row = |panel, step| match self.packed.as_ref().zip(pass.stored) {
+                Some((packed, stored)) if height == 1 => packed.row(stored, panel, step),
+                _ => strip.load(panel, step),
+            };
+            let right = &|step| panels.iter().flat_map(|&panel| row(panel, step)).collect();
+            let (prefetch, vectors) = (&|step| self.prefetch(pass, &panels, height, step), at_once * tile.vectors);
+            let sums = tile.sums(strip.span, &Factors { left, rows: &rows, along: &along, right, vectors, prefetch });
+            let start = pass.slot + first * tile.columns();
+            let place = |n: usize| start + (n / vectors * self.layout.group_columns() + n % vectors * tile.lanes);
+            self.keep(strip, Vec::from_iter((0..sums.len()).map(place)), sums);
+        });
+    }
+
+    fn prefetch(&self, pass: &Pass<'k, '_>, panels: &[Val<'k>], height: usize, step: Step<'k>) {
+        let Some(stored) = pass.stored else { return };
+        let (k, size, tiles) = (self.k, stored.memory.dtype().size(), &pass.block.tiles);
+        if height == 1 {
+            return panels
+                .iter()
+                .for_each(|&panel| stored.memory.prefetch(stored.index(panel, step.number) + STREAM_AHEAD / size));
+        }
+        // Each tile fetches its share of the next strip, so memory is read evenly while the sums are computed.
+        let most = CACHE_LINE / size / self.layout.tile.unroll(height);
+        let pace = k.int(stored.width()).div_ceil(tiles.end - tiles.start).min(most);
+        let done = ((pass.tile - tiles.start) * stored.panels + panels[0]) * stored.span.count + step.number;
+        stored.memory.prefetch(stored.index(stored.panels, k.int(0)) + done * pace);
+    }
+
+    fn keep(&self, strip: &Strip<'k, '_>, places: Vec<Val<'k>>, mut sums: Vec<Val<'k>>) {
+        let lanes = Lanes::all(strip.tile.lanes);
+        if !self.layout.depth.is_one_strip() {
+            // Each strip is summed from 0, so that rounding grows with its depth and not with the whole sum's.
+            let totals = || places.iter().zip(&sums).map(|(&place, &sum)| self.sums.load(place, lanes) + sum).collect();
+            sums = self.k.choose(strip.span.is_first(), || sums.clone(), totals);
+        }
+        places.iter().zip(sums).for_each(|(&place, sum)| self.sums.store(place, lanes, sum));
+    }
+
+    /// Takes a finished tile through the epilogue.
+    fn finish(&self, pass: &Pass<'k, '_>, matrix: Val<'k>) {
+        let (k, lanes, Stage { formula, target, .. }) = (self.k, self.layout.tile.lanes, self.stage);
+        let (first, width) = (pass.strip.first_column, self.layout.group_columns());
+        let columns = first..(first + width).min(k.dim(&self.product.columns));
+        k.for_each(pass.rows.clone(), |row| {
+            let sums = pass.slot + (row - pass.rows.start) * width - first;
+            fold_results((self.product, &formula.shape), [matrix, row], columns, lanes, &[], |point, column, _| {
+                point.store(target, point.finish(formula, self.sums.load(sums + column, Lanes::all(lanes))));
+                vec![]
+            });
+        });
+    }
+}

@@ -1,0 +1,160 @@
+//! Maps, reductions, scans and scatters: loops that pass over their elements once.
+
+use rulec_ir::{DType, Dim, Fold};
+
+use super::div_ceil;
+use crate::fuse::{Kind, Stage, View, identity_bits};
+use crate::kernel::{Builder, Lanes, Point, Val, combine, coordinates, fold_lanes};
+
+/// The most elements of one row in a task of a map. Long enough to hide the divisions that find the row.
+const MAP_CHUNK: usize = 2048;
+/// The same where each element is a loop of its own.
+const LOOP_CHUNK: usize = 512;
+/// A loop of this many rounds, such as that over a small window, is written out.
+const UNROLLED_TERMS: usize = 9;
+/// A column of this many elements stays cached until its neighbours are read.
+const SHORT_COLUMN: usize = 128;
+/// How many vectors of totals a long row has, so that each step need not wait for the last.
+const CHAINS: usize = 4;
+
+/// The most f32 terms that are summed in f32. Equal terms round one way, so the error grows with their number.
+const SHORT_SUM: usize = 2048;
+
+/// The dtype in which to add up `count` terms.
+pub fn sum_dtype(dtype: DType, count: &Dim) -> DType {
+    if dtype == DType::F32 && !count.surely_le(&SHORT_SUM.into()) { DType::F64 } else { dtype }
+}
+
+/// Visits `shape` in vectors along its last axis. A task is a chunk of one row, or of neighbouring short ones.
+fn sweep<'k>(k: &'k Builder, shape: &[Dim], chunk: usize, lanes: usize, body: impl Fn(&[Val<'k>], Lanes<'k>)) -> Dim {
+    let (outer, length) = (&shape[..shape.len() - 1], &shape[shape.len() - 1]);
+    let lanes = if *length == Dim::ONE { 1 } else { lanes };
+    let visit = |row: &[Val<'k>], columns| {
+        k.for_vectors(columns, length, lanes, |column, lanes| body(&[row, &[column]].concat(), lanes));
+    };
+    let short = length.as_usize().filter(|length| (1..=chunk / 2).contains(length) && !outer.is_empty());
+    let (axis, chunk) = short.map_or((outer.len(), chunk), |length| (outer.len() - 1, chunk / length));
+    let grid = [&shape[..axis], &[div_ceil(&shape[axis], chunk)]].concat();
+    k.for_tasks(|task| {
+        let at = coordinates(task, &grid);
+        let piece = at[axis] * chunk..(at[axis] * chunk + chunk).min(k.dim(&shape[axis]));
+        match short {
+            Some(_) => k.for_each(piece, |row| visit(&[&at[..axis], &[row]].concat(), k.int(0)..k.dim(length))),
+            None => visit(&at[..axis], piece),
+        }
+    });
+    Dim::product(&grid)
+}
+
+pub fn map(k: &Builder, stage: &Stage, lanes: usize) -> Dim {
+    let stage = stage.in_target_order(stage.formula.shape.len());
+    let stage = stage.remap(&stage.merged_axes(0..stage.formula.shape.len()).into_iter().collect());
+    sweep(k, &stage.formula.shape, MAP_CHUNK, lanes, |at, lanes| {
+        let point = Point::new(k, &[at], at.len() - 1, lanes);
+        point.store(&stage.target, point.evaluate(&stage.formula));
+    })
+}
+
+/// Nested loops over `shape` that carry one value. `step` gets `at` with their counters after it.
+fn fold_over<'k>(
+    shape: &[Dim],
+    at: &[Val<'k>],
+    initial: Val<'k>,
+    step: &dyn Fn(&[Val<'k>], Val<'k>) -> Val<'k>,
+) -> Val<'k> {
+    let k = initial.k;
+    let Some((size, inner)) = shape.split_first() else { return step(at, initial) };
+    if Dim::product(shape).surely_le(&UNROLLED_TERMS.into())
+        && let Some(size) = size.as_usize()
+    {
+        return (0..size)
+            .fold(initial, |state, counter| fold_over(inner, &[at, &[k.int(counter)]].concat(), state, step));
+    }
+    k.fold(k.int(0)..k.dim(size), k.int(1), &[initial], |counter, state| {
+        vec![fold_over(inner, &[at, &[counter]].concat(), state[0], step)]
+    })[0]
+}
+
+/// Whether vectors do better along the last reduced axis than along the last kept one, which precedes `split`.
+fn reduces_across_lanes(stage: &Stage, split: usize, lanes: usize) -> bool {
+    let (shape, last) = (&stage.formula.shape, stage.formula.shape.len() - 1);
+    let cost = |axis: usize| {
+        let gathers = stage.formula.views().filter(|view| !matches!(view.at.strides[axis].as_int(), Some(0..=2)));
+        let filled = shape[axis].as_usize().map_or(lanes, |size| size.clamp(1, lanes));
+        (1 + 4 * gathers.count()) * lanes / filled
+    };
+    cost(last) < cost(split - 1)
+}
+
+/// The lanes for going along a row of this length with a running total.
+pub fn chained(lanes: usize, length: &Dim) -> usize {
+    let wide = CHAINS * lanes;
+    if length.exact_div(&wide.into()).is_some() || Dim::from(16 * wide).surely_le(length) { wide } else { lanes }
+}
+
+pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes: usize) -> Dim {
+    let rank = stage.formula.shape.len() - axes;
+    let (stage, split) = stage.in_target_order(rank).merged_around(rank);
+    let Stage { kind: Kind::Reduce { finish, .. }, formula, target, .. } = &stage else {
+        unreachable!("the stage is a reduction")
+    };
+    let (dtype, (kept, reduced)) = (formula.dtype(), formula.shape.split_at(split));
+    let wide = if fold == Fold::Sum { sum_dtype(dtype, &Dim::product(reduced)) } else { dtype };
+    let identity = k.bits(wide, identity_bits(fold, wide));
+    let take = |point: &Point<'k>, total| match fold {
+        Fold::Sum if wide.is_float() => point.accumulate(formula, total),
+        _ => combine(fold, total, point.evaluate(formula).convert(wide)),
+    };
+    if !reduces_across_lanes(&stage, split, lanes) {
+        // A long way down the columns is slow unless each step takes whole cache lines.
+        let is_long = !Dim::product(reduced).surely_le(&SHORT_COLUMN.into());
+        let lanes = if is_long { chained(lanes, &kept[split - 1]) } else { lanes };
+        return sweep(k, kept, LOOP_CHUNK, lanes, |at, lanes| {
+            let step = &|at: &[Val<'k>], total| take(&Point::new(k, &[at], split - 1, lanes), total);
+            let (total, point) =
+                (fold_over(reduced, at, identity.splat(lanes.count), step), Point::new(k, &[at], split - 1, lanes));
+            point.store(target, point.finish(finish, total.convert(dtype)));
+        });
+    }
+    let (outer, length) = (&reduced[..reduced.len() - 1], &reduced[reduced.len() - 1]);
+    let lanes = chained(lanes, length);
+    k.for_tasks(|task| {
+        let at = coordinates(task, kept);
+        let totals = fold_over(outer, &at, identity.splat(lanes), &|row, totals| {
+            k.fold_vectors(k.int(0)..k.dim(length), length, lanes, &[totals], |column, lanes, totals| {
+                vec![lanes.fill(take(&Point::in_row(row, column, lanes), totals[0]), totals[0])]
+            })[0]
+        });
+        let (total, point) = (fold_lanes(totals, |a, b| combine(fold, a, b)), Point::scalar(k, &at));
+        point.store(target, point.finish(finish, total.convert(dtype)));
+    });
+    Dim::product(kept)
+}
+
+pub fn scan(k: &Builder, stage: &Stage, fold: Fold, lanes: usize) -> Dim {
+    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
+    let (dtype, (lines, length)) = (stage.formula.dtype(), stage.formula.shape.split_at(split));
+    sweep(k, lines, LOOP_CHUNK, lanes, |at, lanes| {
+        fold_over(length, at, k.bits(dtype, identity_bits(fold, dtype)).splat(lanes.count), &|at, total| {
+            let point = Point::new(k, &[at], split - 1, lanes);
+            let total = combine(fold, total, point.evaluate(&stage.formula));
+            point.store(&stage.target, total);
+            total
+        });
+    })
+}
+
+/// Tasks split the columns, so that the updates of one element keep their order.
+pub fn scatter(k: &Builder, stage: &Stage, rows: &View, stride: &Dim, fold: Option<Fold>, lanes: usize) -> Dim {
+    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
+    let shape = &stage.formula.shape;
+    sweep(k, &shape[..split], LOOP_CHUNK, lanes, |at, lanes| {
+        k.for_each(k.int(0)..k.dim(&shape[split]), |update| {
+            let shift = Point::scalar(k, &[update]).load(rows) * k.dim(stride);
+            let point = Point::new(k, &[at, &[update]], split - 1, lanes);
+            let new = point.evaluate(&stage.formula);
+            let value = fold.map_or(new, |fold| combine(fold, point.load_shifted(&stage.target, shift), new));
+            point.store_shifted(&stage.target, shift, value);
+        });
+    })
+}

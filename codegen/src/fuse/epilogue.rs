@@ -1,0 +1,128 @@
+//! Makes a map the epilogue of the stage that it reads, so that the value between them is never stored.
+
+use rulec_ir::Dim;
+
+use super::{Axis, Fusion, Kind, MAX_TERMS, Op, Product, Remap, Stage, View};
+use crate::plan::Buffer;
+
+/// No vector of any target has more lanes.
+const MAX_LANES: usize = 16;
+
+pub fn merge(fusion: &mut Fusion) {
+    // Maps join each other first, as a product takes only one.
+    merge_with(fusion, |writer, map, read| match &writer.kind {
+        Kind::Map => continue_map(writer, map, read),
+        Kind::Reduce { .. } => finish_reduction(writer, map, read),
+        _ => None,
+    });
+    merge_with(fusion, |writer, map, read| match &writer.kind {
+        Kind::Product(product) if writer.formula.terms()[0].op == Op::Given && writer.formula.is_leaf() => {
+            is_row_major(writer).then(|| attach(product, map, read))?
+        }
+        _ => None,
+    });
+}
+
+pub(super) fn is_row_major(stage: &Stage) -> bool {
+    stage.target.at.counting_order(&stage.formula.shape).is_some_and(|order| order.is_sorted())
+}
+
+impl Fusion {
+    /// For each buffer, whether it is a temporary that one stage writes and one view reads.
+    pub fn handed_on(&self) -> Vec<bool> {
+        let mut uses = vec![(0, 0); self.storage.len()];
+        for stage in &self.stages {
+            uses[stage.target.buffer.index()].0 += 1;
+            stage.reads().iter().for_each(|(view, _)| uses[view.buffer.index()].1 += 1);
+        }
+        uses.iter()
+            .zip(&self.storage)
+            .map(|(uses, storage)| *uses == (1, 1) && storage.home == Buffer::Unused)
+            .collect()
+    }
+}
+
+/// Offers `join` each map that reads every result of a stage once, with its axes in the order of those results.
+fn merge_with(fusion: &mut Fusion, join: impl Fn(&Stage, &Stage, &View) -> Option<Stage>) {
+    let handed_on = fusion.handed_on();
+    let mut writers: Vec<Option<usize>> = vec![None; fusion.storage.len()];
+    let mut stages: Vec<Option<Stage>> = vec![];
+    for mut stage in std::mem::take(&mut fusion.stages) {
+        let merged = stage.formula.terms().iter().rev().find_map(|term| {
+            let (Kind::Map, Op::Load(read)) = (&stage.kind, &term.op) else { return None };
+            let (writer, shape) = (writers[read.buffer.index()]?, &stage.formula.shape);
+            (stage.formula.count() == fusion.storage[read.buffer.index()].count).then_some(())?;
+            let order = Remap::pick(shape, read.at.counting_order(shape)?);
+            Some((writer, join(stages[writer].as_ref()?, &stage.remap(&order), &read.remap(&order))?))
+        });
+        // The writer moves down to the map, whose other operands may not exist earlier.
+        if let Some((writer, merged)) = merged {
+            (stages[writer], stage) = (None, merged);
+        }
+        if handed_on[stage.target.buffer.index()] {
+            writers[stage.target.buffer.index()] = Some(stages.len());
+        }
+        stages.push(Some(stage));
+    }
+    fusion.stages = stages.into_iter().flatten().collect();
+}
+
+/// `writer` with its first `rank` axes in the order of its results, and `map` over the same axes with what it reads
+/// of them as given.
+fn align(writer: &Stage, rank: usize, map: &Stage, read: &View) -> Option<(Stage, Stage)> {
+    let shape = &writer.formula.shape;
+    let order = writer.target.at.counting_order(&shape[..rank])?;
+    let map = Stage { formula: map.formula.replace(read, &Op::Given), ..map.clone() };
+    let kept = Remap::pick(shape, order.iter().copied()).shape();
+    let mut finer = Remap::reshape(&map.formula.shape, &kept, &map.maps())?;
+    finer.axes.extend(shape[rank..].iter().map(Axis::repeat));
+    let size = writer.formula.terms().len() + map.formula.terms().len();
+    (size <= 2 * MAX_TERMS)
+        .then(|| (writer.remap(&Remap::pick(shape, order.into_iter().chain(rank..shape.len()))), map.remap(&finer)))
+}
+
+fn continue_map(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {
+    let (writer, map) = align(writer, writer.formula.shape.len(), map, read)?;
+    Some(Stage { formula: map.formula.substitute(&Op::Given, &writer.formula), ..map })
+}
+
+fn finish_reduction(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {
+    let Kind::Reduce { axes, finish, .. } = &writer.kind else { return None };
+    (finish.terms().len() <= MAX_TERMS).then_some(())?;
+    let (mut writer, map) = align(writer, writer.formula.shape.len() - axes, map, read)?;
+    if let Kind::Reduce { finish, .. } = &mut writer.kind {
+        *finish = map.formula.substitute(&Op::Given, finish);
+    }
+    Some(Stage { target: map.target, ..writer })
+}
+
+/// The product with `map` as its epilogue.
+fn attach(product: &Product, map: &Stage, sums: &View) -> Option<Stage> {
+    (map.formula.count() == product.count()).then_some(())?;
+    let map = Stage { formula: map.formula.replace(sums, &Op::Given), ..map.clone() };
+    let mut batch = map.merged_axes(0..map.formula.shape.len());
+    let columns = split_off(&mut batch, &product.columns)?;
+    let rows = split_off(&mut batch, &product.row_count())?;
+    // A vector of columns must not run over the end of the innermost axis.
+    if let [_, .., innermost] = &columns[..] {
+        innermost.size.exact_div(&MAX_LANES.into())?;
+    }
+    let product = Product { row_axes: batch.len()..batch.len() + rows.len(), ..product.clone() };
+    let space = [batch, rows, columns].into_iter().flatten().collect();
+    Some(Stage { kind: Kind::Product(Box::new(product)), ..map.remap(&space) })
+}
+
+/// Takes inner axes with `count` elements in all, and at least one axis. Cuts one in two if it must.
+fn split_off(axes: &mut Vec<Axis>, count: &Dim) -> Option<Vec<Axis>> {
+    let (mut taken, mut wanted) = (vec![], count.clone());
+    while wanted != Dim::ONE {
+        let mut axis = axes.pop()?;
+        if wanted.exact_div(&axis.size).is_none() {
+            axes.push(Axis::new(&axis.size.exact_div(&wanted)?, axis.source, &axis.step * &wanted));
+            axis.size = wanted.clone();
+        }
+        wanted = wanted.exact_div(&axis.size)?;
+        taken.insert(0, axis);
+    }
+    Some(if taken.is_empty() { vec![Axis::repeat(&Dim::ONE)] } else { taken })
+}

@@ -1,0 +1,123 @@
+//! Ops that move elements, and the guards on those that take positions from data.
+
+use rulec_ir::{Binary, Compare, DType, Dim, Fold, Node, Unary};
+
+use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, View, typical};
+use crate::plan::Guard;
+
+/// Filling this many elements costs less than a launch for each border.
+const SMALL_PADDING: usize = 4096;
+
+impl Fusion {
+    pub(super) fn broadcast(&mut self, x: &Formula, shape: &[Dim]) -> Formula {
+        let repeats = x.count() != Dim::product(shape);
+        let source = if repeats && !self.is_weights(x) { self.settle(x) } else { x.clone() };
+        source.remap(&Remap::broadcast(&x.shape, shape))
+    }
+
+    pub(super) fn reshape(&mut self, x: &Formula, shape: &[Dim]) -> Formula {
+        match Remap::reshape(&x.shape, shape, &x.maps()) {
+            Some(remap) => x.remap(&remap),
+            None => Formula::load(View { at: Affine::dense(shape), ..self.copy(x) }, shape),
+        }
+    }
+
+    pub(super) fn concat(&mut self, parts: &[&Formula], axis: usize, shape: &[Dim]) -> Formula {
+        if let [only] = parts {
+            return (*only).clone();
+        }
+        let largest = parts.iter().rev().max_by_key(|part| typical(&part.count())).unwrap_or(&parts[0]);
+        let result = self.allocate_in(largest.dtype(), shape, &largest.storage_order(shape.len()));
+        let mut origin = vec![Dim::ZERO; shape.len()];
+        for &part in parts {
+            let place = Remap { origin: origin.clone(), ..Remap::pick(&part.shape, 0..shape.len()) };
+            self.push(Kind::Map, part.clone(), result.remap(&place));
+            origin[axis] = &origin[axis] + &part.shape[axis];
+        }
+        Formula::load(result, shape)
+    }
+
+    /// Puts `x` in `result`, from `low` on, and the filler in the rest.
+    pub(super) fn pad(&mut self, x: &Formula, filler: &Formula, low: Vec<Dim>, interior: &[usize], result: &Formula) {
+        let (target, shape) = (result.as_view().expect("the result is allocated"), &result.shape);
+        let mut fill = |sizes: &[Dim], origin: &[Dim]| {
+            let place = Remap { origin: origin.to_vec(), ..Remap::pick(sizes, 0..sizes.len()) };
+            if !sizes.contains(&Dim::ZERO) {
+                self.push(Kind::Map, filler.remap(&sizes.iter().map(Axis::repeat).collect()), target.remap(&place));
+            }
+        };
+        if interior.iter().any(|&gap| gap > 0) || result.count().surely_le(&SMALL_PADDING.into()) {
+            fill(shape, &[]);
+        } else {
+            let (mut sizes, mut origin) = (shape.clone(), vec![Dim::ZERO; shape.len()]);
+            for axis in target.at.order(0..shape.len()) {
+                let end = &low[axis] + &x.shape[axis];
+                for (start, size) in [(Dim::ZERO, low[axis].clone()), (end.clone(), &shape[axis] - &end)] {
+                    (origin[axis], sizes[axis]) = (start, size);
+                    fill(&sizes, &origin);
+                }
+                (origin[axis], sizes[axis]) = (low[axis].clone(), x.shape[axis].clone());
+            }
+        }
+        let spread = |(axis, size)| Axis::new(size, axis, interior[axis].saturating_add(1));
+        let place = Remap { axes: x.shape.iter().enumerate().map(spread).collect(), origin: low };
+        self.push(Kind::Map, x.clone(), target.remap(&place));
+    }
+
+    /// Fails the run unless every position lies in `start..end`. The later stages then need no checks.
+    fn guard(&mut self, positions: &Formula, start: &Dim, end: &Dim, node: &Node) {
+        let beyond = Formula::apply(Op::Unary(Unary::Not), DType::Bool, &[&positions.compare(Compare::Lt, end)]);
+        let outside = positions.compare(Compare::Lt, start).binary(Binary::Or, &beyond);
+        self.reduce(&outside, Fold::Max, positions.shape.len());
+        let message = format!("{}: an index is out of range for an axis of size {end}", node.describe());
+        if let Some(stage) = self.stages.last_mut() {
+            stage.guard = Some(Guard { flag: stage.target.buffer, message });
+        }
+    }
+
+    pub(super) fn index(&mut self, positions: &Formula, size: &Dim, node: &Node) -> Formula {
+        self.guard(positions, &-size, size, node);
+        let wrapped = positions.binary(Binary::Add, &Formula::uniform(size, &positions.shape));
+        let result =
+            Formula::apply(Op::Select, DType::I64, &[&positions.compare(Compare::Lt, &Dim::ZERO), &wrapped, positions]);
+        self.in_range.insert((result.clone(), size.clone()));
+        result
+    }
+
+    fn guard_once(&mut self, positions: &Formula, size: &Dim, node: &Node) {
+        if self.in_range.insert((positions.clone(), size.clone())) {
+            self.guard(positions, &Dim::ZERO, size, node);
+        }
+    }
+
+    pub(super) fn gather(&mut self, x: &Formula, positions: &Formula, axis: usize, node: &Node) -> Formula {
+        self.guard_once(positions, &x.shape[axis], node);
+        let table = self.view(x);
+        let [before, after] = [0..axis, axis + 1..x.shape.len()].map(|axes| Remap::pick(&x.shape, axes).axes);
+        let repeated = |axes: &[Axis]| axes.iter().map(|axis| Axis::repeat(&axis.size)).collect::<Vec<_>>();
+        let chosen = Remap::pick(&positions.shape, 0..positions.shape.len()).axes;
+        let spread = [repeated(&before), chosen.clone(), repeated(&after)].into_iter().flatten().collect();
+        let rest = [before, repeated(&chosen), after].into_iter().flatten().collect();
+        let lookup = Op::Lookup(table.remap(&rest), table.at.strides[axis].clone());
+        Formula::apply(lookup, x.dtype(), &[&positions.remap(&spread)])
+    }
+
+    pub(super) fn scatter(
+        &mut self,
+        x: &Formula,
+        positions: &Formula,
+        updates: &Formula,
+        combine: Option<Fold>,
+        node: &Node,
+    ) -> Formula {
+        self.guard_once(positions, &x.shape[0], node);
+        let [wide, updates] =
+            [x, updates].map(|values| if combine.is_some() { values.widened() } else { values.clone() });
+        let (rows, result, rank) = (self.view(positions), self.copy(&wide), x.shape.len());
+        let mut place = Remap::pick(&x.shape, 1..rank);
+        place.axes.push(Axis::repeat(&updates.shape[0]));
+        let kind = Kind::Scatter { rows, stride: result.at.strides[0].clone(), combine };
+        self.push(kind, updates.pick((1..rank).chain([0])), result.remap(&place));
+        Formula::load(result, &x.shape).cast(x.dtype())
+    }
+}

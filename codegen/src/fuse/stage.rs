@@ -1,0 +1,248 @@
+//! A stage is one fused group of nodes: what a kernel computes, with nothing said of how.
+
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use rulec_ir::{DType, Dim, Fold, Window};
+
+use super::{Affine, Axis, Formula, Remap, View, Words, merged};
+use crate::plan::{BufferId, Guard};
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub kind: Kind,
+    /// What the stage consumes, or the epilogue of a product or of attention. Its shape is the iteration space.
+    pub formula: Formula,
+    /// Where results go, in the same space.
+    pub target: View,
+    pub guard: Option<Guard>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Map,
+    /// Over the last `axes` axes. `finish` is given each total, and is constant along them.
+    Reduce {
+        fold: Fold,
+        axes: usize,
+        finish: Formula,
+    },
+    /// Along the last axis, like the next four.
+    Scan(Fold),
+    /// Step `n` of the last axis updates the target `rows[n] * stride` elements further on.
+    Scatter {
+        rows: View,
+        stride: Dim,
+        combine: Option<Fold>,
+    },
+    /// `spare` is as large as the target.
+    Argsort {
+        descending: bool,
+        spare: BufferId,
+    },
+    Softmax,
+    LayerNorm {
+        epsilon: f64,
+        scale: Formula,
+        shift: Formula,
+    },
+    Product(Box<Product>),
+    Attention(Box<Attention>),
+}
+
+/// A batch of matrix products, of a dtype that is not a half float, or of f16 on a device that keeps halves.
+#[derive(Clone, Debug)]
+pub struct Product {
+    pub batch: Vec<Dim>,
+    /// At least one axis, like the depth. A convolution has several of each.
+    pub rows: Vec<Dim>,
+    pub depth: Vec<Dim>,
+    pub columns: Dim,
+    /// Over `[batch.., rows.., depth..]`.
+    pub left: View,
+    pub right: Right,
+    pub words: Words,
+    /// The epilogue's axes that make up the rows. Those before make up the batch, and those after the columns.
+    pub row_axes: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Right {
+    /// Over `[batch.., depth.., columns]`.
+    Matrix(Formula),
+    Patches(Patches),
+}
+
+/// Two f32 products with a softmax between them. Both right operands are matrices with one axis of depth.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    /// Queries times keys. Its depth is fixed.
+    pub scores: Product,
+    /// The epilogue of `scores`, such as a scale and a mask.
+    pub logits: Formula,
+    /// Whether weights that are NaN count as 0.
+    pub zeroes_nan: bool,
+    /// Weights times values. Its columns are fixed, and its left operand is never stored.
+    pub mix: Product,
+}
+
+/// A convolution's input as a matrix, with a row for each channel and tap and a column for each result pixel.
+#[derive(Clone, Debug)]
+pub struct Patches {
+    /// Over `[batch.., channels, space..]`.
+    pub image: View,
+    pub space: Vec<Dim>,
+    pub pixels: Vec<Dim>,
+    pub taps: Vec<Dim>,
+    pub window: Window,
+}
+
+type Read<'a> = (&'a View, Vec<Dim>);
+
+fn reads_of(formula: &Formula) -> impl Iterator<Item = Read<'_>> {
+    formula.views().map(|view| (view, formula.shape.clone()))
+}
+
+impl Product {
+    pub fn row_count(&self) -> Dim {
+        Dim::product(&self.rows)
+    }
+
+    /// The length of each sum, in words.
+    pub fn steps(&self) -> Dim {
+        Dim::product(&self.depth)
+    }
+
+    pub fn sum_dtype(&self) -> DType {
+        if self.left.dtype == DType::F16 { DType::F32 } else { self.left.dtype }
+    }
+
+    /// The number of its results.
+    pub fn count(&self) -> Dim {
+        Dim::product(self.batch.iter().chain(&self.rows).chain([&self.columns]))
+    }
+
+    pub fn left_shape(&self) -> Vec<Dim> {
+        [&self.batch[..], &self.rows, &self.depth].concat()
+    }
+
+    fn flops(&self) -> Dim {
+        &(&self.count() * &self.steps()) * &(2 * self.words.parts()).into()
+    }
+
+    fn right_reads(&self) -> Vec<Read<'_>> {
+        match &self.right {
+            Right::Matrix(matrix) => reads_of(matrix).collect(),
+            Right::Patches(Patches { image, space, taps, .. }) => {
+                vec![(image, [&self.batch, &[self.steps().floor_div(&Dim::product(taps))][..], space].concat())]
+            }
+        }
+    }
+
+    fn reads(&self) -> Vec<Read<'_>> {
+        [vec![(&self.left, self.left_shape())], self.right_reads()].concat()
+    }
+
+    fn sizes(&self) -> Vec<Dim> {
+        let batch = Some(Dim::product(&self.batch)).filter(|size| *size != Dim::ONE);
+        let depth = &self.steps() * &self.words.parts().into();
+        batch.into_iter().chain([self.row_count(), depth, self.columns.clone()]).collect()
+    }
+}
+
+impl Stage {
+    fn finish(&self) -> Option<&Formula> {
+        if let Kind::Reduce { finish, .. } = &self.kind { Some(finish) } else { None }
+    }
+
+    pub fn maps(&self) -> Vec<&Affine> {
+        let formulas = [&self.formula].into_iter().chain(self.finish());
+        formulas.flat_map(Formula::maps).chain([&self.target.at]).collect()
+    }
+
+    pub fn remap(&self, remap: &Remap) -> Stage {
+        let mut stage = Stage { formula: self.formula.remap(remap), target: self.target.remap(remap), ..self.clone() };
+        if let Kind::Reduce { finish, .. } = &mut stage.kind {
+            *finish = finish.remap(remap);
+        }
+        stage
+    }
+
+    /// With the first `rank` axes in the order of the target's memory.
+    pub fn in_target_order(&self, rank: usize) -> Stage {
+        let shape = &self.formula.shape;
+        self.remap(&Remap::pick(shape, self.target.at.order(0..rank).into_iter().chain(rank..shape.len())))
+    }
+
+    /// As few axes as can stand for the given ones, but at least one.
+    pub fn merged_axes(&self, axes: Range<usize>) -> Vec<Axis> {
+        merged(&self.formula.shape, axes, &self.maps())
+    }
+
+    /// Merges axes on each side of `split`, and says where the split is then.
+    pub fn merged_around(&self, split: usize) -> (Stage, usize) {
+        let (outer, inner) = (self.merged_axes(0..split), self.merged_axes(split..self.formula.shape.len()));
+        let split = outer.len();
+        (self.remap(&outer.into_iter().chain(inner).collect()), split)
+    }
+
+    /// Every view that it reads, with the shape that it is read over.
+    pub fn reads(&self) -> Vec<Read<'_>> {
+        let mut reads: Vec<_> = reads_of(&self.formula).collect();
+        match &self.kind {
+            Kind::Reduce { finish, .. } => reads.extend(reads_of(finish)),
+            Kind::Scatter { rows, .. } => reads.push((rows, self.formula.shape.last().into_iter().cloned().collect())),
+            Kind::LayerNorm { scale, shift, .. } => reads.extend(reads_of(scale).chain(reads_of(shift))),
+            Kind::Product(product) => reads.extend(product.reads()),
+            Kind::Attention(attention) => {
+                reads.extend(attention.scores.reads().into_iter().chain(reads_of(&attention.logits)));
+                reads.extend(attention.mix.right_reads());
+            }
+            Kind::Map | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax => {}
+        }
+        reads
+    }
+
+    fn op_names(&self) -> impl Iterator<Item = &'static str> {
+        let formulas = [&self.formula].into_iter().chain(self.finish());
+        formulas.flat_map(Formula::terms).filter_map(|term| term.op.name())
+    }
+
+    /// Counts an elementwise op as one, whatever it costs.
+    pub fn flops(&self) -> Dim {
+        let each = |flops: usize| &self.formula.count() * &flops.into();
+        let own = match &self.kind {
+            Kind::Map => Dim::ZERO,
+            Kind::Reduce { .. } | Kind::Scan(_) | Kind::Scatter { .. } | Kind::Argsort { .. } => each(1),
+            Kind::Softmax => each(5),
+            Kind::LayerNorm { .. } => each(8),
+            Kind::Product(product) => product.flops(),
+            Kind::Attention(attention) => &attention.scores.flops() + &attention.mix.flops(),
+        };
+        &own + &each(self.formula.terms().iter().filter_map(|term| term.op.name()).count())
+    }
+
+    pub fn bytes(&self) -> Dim {
+        let touched = self.reads().into_iter().chain([(&self.target, self.formula.shape.clone())]);
+        touched.fold(Dim::ZERO, |sum, (view, shape)| &sum + &(&view.at.reach(&shape) * &view.dtype.size().into()))
+    }
+
+    pub fn label(&self) -> String {
+        let shape = self.formula.shape.clone();
+        let (name, shape) = match &self.kind {
+            Kind::Product(product) if matches!(product.right, Right::Patches(_)) => ("conv", product.sizes()),
+            Kind::Product(product) => ("dot", product.sizes()),
+            Kind::Attention(attention) => ("attention", attention.scores.sizes()),
+            _ if self.guard.is_some() => return format!("check indices {shape:?}"),
+            Kind::Map => ("map", shape),
+            Kind::Reduce { .. } => ("reduce", shape),
+            Kind::Scan(_) => ("scan", shape),
+            Kind::Scatter { .. } => ("scatter", shape),
+            Kind::Argsort { .. } => ("argsort", shape),
+            Kind::Softmax => ("softmax", shape),
+            Kind::LayerNorm { .. } => ("layer_norm", shape),
+        };
+        let ops: IndexSet<&str> = self.op_names().collect();
+        ops.iter().fold(format!("{name} {shape:?}"), |label, op| format!("{label} {op}"))
+    }
+}

@@ -1,0 +1,100 @@
+//! Typed loads and stores.
+
+use rulec_ir::{DType, Dim};
+
+use super::half::carrier;
+use super::{Access, Builder, Expression, Memory, Statement, Val};
+
+/// How many elements are handled at once, and which of them exist.
+#[derive(Clone, Copy)]
+pub struct Lanes<'k> {
+    pub count: usize,
+    pub mask: Option<Val<'k>>,
+}
+
+impl<'k> Lanes<'k> {
+    pub const ONE: Lanes<'k> = Lanes { count: 1, mask: None };
+
+    pub fn all(count: usize) -> Lanes<'k> {
+        Lanes { count, mask: None }
+    }
+
+    /// The first `live` of `count` lanes. `live` may lie outside `0..=count`.
+    pub fn first(live: Val<'k>, count: usize) -> Lanes<'k> {
+        let live = live.min(count).max(0).convert(DType::I32);
+        Lanes { count, mask: Some(live.k.lane_numbers(count).convert(DType::I32).lt(live)) }
+    }
+
+    /// `value` in the lanes that exist, and `filler` in the others.
+    pub fn fill(self, value: Val<'k>, filler: Val<'k>) -> Val<'k> {
+        self.mask.map_or(value, |mask| mask.select(value, filler)).splat(self.count)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Array<'k> {
+    pub(super) k: &'k Builder,
+    pub(super) memory: Memory,
+    pub(super) dtype: DType,
+    pub(super) start: usize,
+}
+
+impl<'k> Array<'k> {
+    pub fn dtype(self) -> DType {
+        self.dtype
+    }
+
+    fn access(self, index: Val<'k>, lanes: Lanes<'k>) -> Access {
+        let index = if self.start == 0 { index } else { index + self.start };
+        Access { memory: self.memory, index: index.register, mask: lanes.mask.map(|mask| mask.register) }
+    }
+
+    fn stored(self) -> DType {
+        if self.dtype == DType::Bool { DType::U8 } else { carrier(self.dtype) }
+    }
+
+    /// A run of elements from a scalar index, or one for each lane of a vector index.
+    pub fn load(self, index: Val<'k>, lanes: Lanes<'k>) -> Val<'k> {
+        let load = Expression::Load(self.access(index, lanes));
+        self.k.define(self.stored(), lanes.count, load).convert(carrier(self.dtype))
+    }
+
+    pub fn get(self, index: Val<'k>) -> Val<'k> {
+        self.load(index, Lanes::ONE)
+    }
+
+    pub fn store(self, index: Val<'k>, lanes: Lanes<'k>, value: Val<'k>) {
+        let value = value.convert(self.stored()).splat(lanes.count);
+        self.k.push(Statement::Store(self.access(index, lanes), value.register));
+    }
+
+    /// Elements `stride` apart, by the cheapest means. A stride of 0 gives a scalar.
+    pub fn load_strided(self, index: Val<'k>, stride: &Dim, lanes: Lanes<'k>) -> Val<'k> {
+        let k = self.k;
+        let gather = || self.load(index + k.lane_numbers(lanes.count) * k.dim(stride), lanes);
+        match stride.as_int() {
+            _ if lanes.count == 1 => self.load(index, lanes),
+            Some(0) => self.get(index),
+            Some(1) => self.load(index, lanes),
+            Some(2) => {
+                let live = lanes.mask.unwrap_or_else(|| k.bits(DType::Bool, 1).splat(lanes.count));
+                let picks = (0..lanes.count).flat_map(|lane| [lane, lanes.count]);
+                let mask = Some(live.shuffle(live.like(0), picks));
+                let both = self.load(index, Lanes { count: 2 * lanes.count, mask });
+                both.shuffle(both, (0..lanes.count).map(|lane| 2 * lane))
+            }
+            Some(_) => gather(),
+            // A broadcast between two symbols usually turns out to be none.
+            None => k.choose(k.dim(stride).eq(1), || vec![self.load(index, lanes)], || vec![gather()])[0],
+        }
+    }
+
+    pub fn store_strided(self, index: Val<'k>, stride: &Dim, lanes: Lanes<'k>, value: Val<'k>) {
+        let spread = || index + self.k.lane_numbers(lanes.count) * self.k.dim(stride);
+        self.store(if *stride == Dim::ONE { index } else { spread() }, lanes, value);
+    }
+
+    pub fn prefetch(self, index: Val<'k>) {
+        self.k.push(Statement::Prefetch(self.memory, ((index + self.start) * self.dtype.size()).register));
+    }
+}

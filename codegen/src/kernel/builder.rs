@@ -1,0 +1,221 @@
+//! Writes a kernel as its loop nest.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use indexmap::IndexSet;
+use rulec_ir::{DType, Dim};
+
+use super::half::carrier;
+use super::{Array, Block, Expression, Kernel, Lanes, Loop, Memory, Register, Statement, Ty, Val};
+use crate::plan::{Argument, BufferId};
+
+/// Keeps the arrays of the scratch memory on cache lines of their own.
+const SCRATCH_ALIGNMENT: usize = 64;
+
+pub struct Builder {
+    /// Whether the target has an instruction for [`Expression::WidenHalf`].
+    pub(super) widens_halves: bool,
+    /// A GPU has no C library, and no access to a vector that is not aligned.
+    pub(super) is_gpu: bool,
+    /// Its body is the innermost block that is still open.
+    kernel: RefCell<Kernel>,
+    arguments: RefCell<IndexSet<Argument>>,
+}
+
+impl Builder {
+    pub fn new(widens_halves: bool) -> Builder {
+        Builder { widens_halves, is_gpu: false, kernel: RefCell::default(), arguments: RefCell::default() }
+    }
+
+    pub fn for_gpu() -> Builder {
+        Builder { is_gpu: true, ..Builder::new(true) }
+    }
+
+    /// The kernel, and the arguments that this use of it takes.
+    pub fn finish(self) -> (Kernel, Vec<Argument>) {
+        (self.kernel.into_inner(), self.arguments.into_inner().into_iter().collect())
+    }
+
+    pub(super) fn push(&self, statement: Statement) {
+        self.kernel.borrow_mut().body.statements.push(statement);
+    }
+
+    fn register(&self, ty: Ty) -> Val<'_> {
+        let types = &mut self.kernel.borrow_mut().types;
+        types.push(ty);
+        Val { k: self, register: Register(types.len() as u32 - 1), ty }
+    }
+
+    pub(super) fn define(&self, dtype: DType, lanes: usize, expression: Expression) -> Val<'_> {
+        let value = self.register(Ty { dtype, lanes });
+        self.push(Statement::Let(value.register, expression));
+        value
+    }
+
+    pub fn bits(&self, dtype: DType, bits: u64) -> Val<'_> {
+        self.define(dtype, 1, Expression::Constant(bits))
+    }
+
+    pub fn zero(&self, dtype: DType) -> Val<'_> {
+        self.bits(carrier(dtype), 0)
+    }
+
+    pub fn int(&self, value: usize) -> Val<'_> {
+        self.bits(DType::I64, value as u64)
+    }
+
+    /// A constant if it is fixed, and otherwise an argument.
+    pub fn dim(&self, dim: &Dim) -> Val<'_> {
+        match dim.as_int() {
+            Some(value) => self.bits(DType::I64, value as u64),
+            None => self.define(DType::I64, 1, Expression::Argument(self.argument(Argument::Integer(dim.clone())))),
+        }
+    }
+
+    /// A scalar of the graph. A float with many digits, such as a quantisation scale, is likely to differ between
+    /// layers that are otherwise equal, and so is an argument.
+    pub fn literal(&self, dtype: DType, bits: u64) -> Val<'_> {
+        if dtype != DType::F32 || bits.trailing_zeros() >= 16 {
+            return self.bits(dtype, bits);
+        }
+        let position = self.argument(Argument::Integer((bits as i64).into()));
+        self.define(DType::I64, 1, Expression::Argument(position)).convert(DType::U32).bitcast(dtype)
+    }
+
+    pub fn lane_numbers(&self, lanes: usize) -> Val<'_> {
+        if lanes == 1 { self.int(0) } else { self.define(DType::I64, lanes, Expression::LaneNumbers) }
+    }
+
+    fn argument(&self, argument: Argument) -> usize {
+        self.arguments.borrow_mut().insert_full(argument).0
+    }
+
+    /// The elements of a buffer from `offset` on.
+    pub fn array(&self, buffer: BufferId, dtype: DType, offset: &Dim) -> Array<'_> {
+        let address = Argument::Address { buffer, offset: offset * &dtype.size().into() };
+        Array { k: self, memory: Memory::Argument(self.argument(address)), dtype, start: 0 }
+    }
+
+    /// Room that no other thread uses. It starts with arbitrary contents.
+    pub fn scratch(&self, dtype: DType, count: usize) -> Array<'_> {
+        let used = &mut self.kernel.borrow_mut().scratch;
+        let start = *used / dtype.size();
+        *used += (count * dtype.size()).next_multiple_of(SCRATCH_ALIGNMENT);
+        Array { k: self, memory: Memory::Scratch, dtype, start }
+    }
+
+    pub(super) fn reserve_scratch(&self, bytes: usize) {
+        let used = &mut self.kernel.borrow_mut().scratch;
+        *used = bytes.next_multiple_of(SCRATCH_ALIGNMENT).max(*used);
+    }
+
+    fn block<'k>(&'k self, body: impl FnOnce() -> Vec<Val<'k>>) -> (Block, Vec<Val<'k>>) {
+        let outer = std::mem::take(&mut self.kernel.borrow_mut().body);
+        let yields = body();
+        let inner = std::mem::replace(&mut self.kernel.borrow_mut().body, outer);
+        (Block { yields: registers(&yields), ..inner }, yields)
+    }
+
+    /// A loop that carries values from one round to the next, and gives their last state.
+    pub fn fold<'k>(
+        &'k self,
+        range: Range<Val<'k>>,
+        step: Val<'k>,
+        initial: &[Val<'k>],
+        body: impl FnOnce(Val<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
+    ) -> Vec<Val<'k>> {
+        let counter = self.register(step.ty);
+        let carried: Vec<Val> = initial.iter().map(|value| self.register(value.ty)).collect();
+        let (body, _) = self.block(|| body(counter, &carried));
+        self.push(Statement::Loop(Loop {
+            counter: counter.register,
+            start: range.start.register,
+            end: range.end.register,
+            step: step.register,
+            carried: registers(&carried),
+            initial: registers(initial),
+            body,
+        }));
+        carried
+    }
+
+    pub fn for_steps<'k>(&'k self, range: Range<Val<'k>>, step: Val<'k>, body: impl FnOnce(Val<'k>)) {
+        self.fold(range, step, &[], |counter, _| {
+            body(counter);
+            vec![]
+        });
+    }
+
+    pub fn for_each<'k>(&'k self, range: Range<Val<'k>>, body: impl FnOnce(Val<'k>)) {
+        self.for_steps(range, self.int(1), body);
+    }
+
+    pub fn for_tasks<'k>(&'k self, body: impl FnOnce(Val<'k>)) {
+        let [first, end] = [Expression::FirstTask, Expression::EndTask].map(|bound| self.define(DType::I64, 1, bound));
+        self.for_each(first..end, body);
+    }
+
+    /// Goes over part of an axis of length `size` in whole vectors, then in one masked vector if `size` may
+    /// leave a remainder. The range starts at a multiple of `count`, and ends at one or at `size`.
+    pub fn fold_vectors<'k>(
+        &'k self,
+        range: Range<Val<'k>>,
+        size: &Dim,
+        count: usize,
+        initial: &[Val<'k>],
+        body: impl Fn(Val<'k>, Lanes<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
+    ) -> Vec<Val<'k>> {
+        let whole = |end, initial: &[Val<'k>]| {
+            self.fold(range.start..end, self.int(count), initial, |at, state| body(at, Lanes::all(count), state))
+        };
+        if size.exact_div(&count.into()).is_some() {
+            return whole(range.end, initial);
+        }
+        let tail = range.end & self.bits(DType::I64, !(count as u64 - 1));
+        let state = whole(tail, initial);
+        self.choose(tail.lt(range.end), || body(tail, Lanes::first(range.end - tail, count), &state), || state.clone())
+    }
+
+    pub fn for_vectors<'k>(
+        &'k self,
+        range: Range<Val<'k>>,
+        size: &Dim,
+        count: usize,
+        body: impl Fn(Val<'k>, Lanes<'k>),
+    ) {
+        self.fold_vectors(range, size, count, &[], |at, lanes, _| {
+            body(at, lanes);
+            vec![]
+        });
+    }
+
+    /// Runs one of two blocks, which give values of the same types.
+    pub fn choose<'k>(
+        &'k self,
+        condition: Val<'k>,
+        then: impl FnOnce() -> Vec<Val<'k>>,
+        otherwise: impl FnOnce() -> Vec<Val<'k>>,
+    ) -> Vec<Val<'k>> {
+        let ((then, values), (otherwise, _)) = (self.block(then), self.block(otherwise));
+        let results: Vec<Val> = values.iter().map(|value| self.register(value.ty)).collect();
+        self.push(Statement::If {
+            condition: condition.register,
+            arms: [then, otherwise],
+            results: registers(&results),
+        });
+        results
+    }
+
+    pub fn when<'k>(&'k self, condition: Val<'k>, body: impl FnOnce()) {
+        let then = || {
+            body();
+            vec![]
+        };
+        self.choose(condition, then, Vec::new);
+    }
+}
+
+fn registers(values: &[Val]) -> Vec<Register> {
+    values.iter().map(|value| value.register).collect()
+}

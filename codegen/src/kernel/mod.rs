@@ -1,0 +1,170 @@
+//! The kernel IR: structured SSA over scalars and short vectors, with explicit loops and memory accesses.
+//!
+//! It knows no sizes and no addresses, which arrive as arguments, so equal layers give equal kernels.
+
+mod array;
+mod builder;
+mod elementary;
+mod half;
+mod point;
+mod polynomial;
+mod semantics;
+mod simt;
+mod value;
+
+use rulec_ir::{Compare, DType};
+
+pub use array::{Array, Lanes};
+pub use builder::Builder;
+pub use half::widen;
+pub use point::{Point, coordinates};
+pub use polynomial::decay;
+pub use semantics::{combine, fold_lanes, unary};
+pub use simt::{Simt, WARP};
+pub use value::Val;
+
+/// A position in [`Kernel::types`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(u32);
+
+impl Register {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A scalar if it has one lane. The dtype is never a half float: those travel as their `u16` bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ty {
+    pub dtype: DType,
+    pub lanes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// What the argument at this position points to.
+    Argument(usize),
+    /// The running thread's own [`Kernel::scratch`] bytes.
+    Scratch,
+}
+
+/// Elements of a memory, with no promise of alignment. A vector index names each lane's element, and a scalar
+/// one the first of a run. Lanes that the mask turns off touch no memory, and load as 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub memory: Memory,
+    pub index: Register,
+    pub mask: Option<Register>,
+}
+
+/// As the machine does it: dividing an integer by 0 and shifting by the width or more are undefined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Arithmetic {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Rem,
+    And,
+    Or,
+    Xor,
+    Shl,
+    Shr,
+}
+
+/// A lanewise function whose operands and result have one type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Function {
+    /// `a * b + c`, rounded once where the target can.
+    MulAdd,
+    Min,
+    Max,
+    /// Floats only, like the rest.
+    Abs,
+    CopySign,
+    Floor,
+    Ceil,
+    Round,
+    Sqrt,
+    /// The C library's function of this name, or its `float` twin.
+    Library(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expression {
+    /// A scalar with these bits.
+    Constant(u64),
+    /// 0, 1, 2 and so on.
+    LaneNumbers,
+    /// The `i64` argument at this position.
+    Argument(usize),
+    /// The bounds of the tasks that this call is to do.
+    FirstTask,
+    EndTask,
+    Splat(Register),
+    /// Lanes picked from two vectors laid end to end.
+    Shuffle(Register, Register, Vec<usize>),
+    Arithmetic(Arithmetic, Register, Register),
+    Compare(Compare, Register, Register),
+    Select(Register, Register, Register),
+    Call(Function, Vec<Register>),
+    /// As `core.cast`, but never to bool.
+    Convert(Register),
+    /// An f32 as an `i32`, rounded towards 0. It must be in range.
+    Truncate(Register),
+    /// The f32 that has the value of the f16 with these bits.
+    WidenHalf(Register),
+    /// Takes each `i32` lane as four bytes, unsigned on the left and signed on the right, and adds their products.
+    /// Sums of two neighbouring products must fit an `i16`: x86 has no faster way before VNNI.
+    SmallByteProducts(Register, Register),
+    /// The same for any bytes, added to the third operand. It needs VNNI, or a GPU.
+    ByteProducts(Register, Register, Register),
+    Bitcast(Register),
+    Load(Access),
+    Simt(Simt),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Block {
+    pub statements: Vec<Statement>,
+    pub yields: Vec<Register>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Loop {
+    pub counter: Register,
+    pub start: Register,
+    pub end: Register,
+    pub step: Register,
+    /// They start as `initial`, take what the body yields, and keep their last values after the loop.
+    pub carried: Vec<Register>,
+    pub initial: Vec<Register>,
+    pub body: Block,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Statement {
+    Let(Register, Expression),
+    Store(Access, Register),
+    /// Asks for the byte at this offset to be brought near. It need not exist.
+    Prefetch(Memory, Register),
+    /// Waits for every thread of a GPU's block, and for their stores.
+    Barrier,
+    Loop(Loop),
+    If {
+        condition: Register,
+        arms: [Block; 2],
+        results: Vec<Register>,
+    },
+}
+
+/// A function that does a range of tasks. Different tasks write different elements.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    pub types: Vec<Ty>,
+    pub body: Block,
+    pub scratch: usize,
+    /// On a GPU, the threads of a block and the number of arguments. Both are 0 on a CPU.
+    pub threads: usize,
+    pub parameters: usize,
+}

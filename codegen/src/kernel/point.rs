@@ -1,0 +1,162 @@
+//! Evaluates a fused formula at one point of its iteration space, for a vector of neighbours at once.
+
+use rulec_ir::{Binary, DType, Dim};
+
+use super::half::{carrier, narrow, widen};
+use super::semantics::{binary, unary};
+use super::{Array, Builder, Lanes, Val};
+use crate::fuse::{Affine, Formula, Op, View};
+
+/// The coordinates of the element at a row-major position. No size is 0.
+pub fn coordinates<'k>(mut position: Val<'k>, shape: &[Dim]) -> Vec<Val<'k>> {
+    let mut coordinates = vec![position; shape.len()];
+    for (axis, size) in shape.iter().enumerate().skip(1).rev() {
+        (position, coordinates[axis]) = position.div_rem(position.k.dim(size));
+        coordinates[0] = position;
+    }
+    coordinates
+}
+
+pub struct Point<'k> {
+    k: &'k Builder,
+    /// Those of the first lane. Axes beyond them are at 0.
+    coordinates: Vec<Val<'k>>,
+    /// The axis that the lanes lie along.
+    axis: usize,
+    lanes: Lanes<'k>,
+}
+
+impl<'k> Point<'k> {
+    pub fn new(k: &'k Builder, coordinates: &[&[Val<'k>]], axis: usize, lanes: Lanes<'k>) -> Point<'k> {
+        Point { k, coordinates: coordinates.concat(), axis, lanes }
+    }
+
+    /// A point with its lanes along the axis that follows `outer`.
+    pub fn in_row(outer: &[Val<'k>], column: Val<'k>, lanes: Lanes<'k>) -> Point<'k> {
+        Point::new(column.k, &[outer, &[column]], outer.len(), lanes)
+    }
+
+    pub fn scalar(k: &'k Builder, coordinates: &[Val<'k>]) -> Point<'k> {
+        Point::new(k, &[coordinates], 0, Lanes::ONE)
+    }
+
+    pub fn lanes(&self) -> Lanes<'k> {
+        self.lanes
+    }
+
+    /// The first lane's distance from the offset of `at`.
+    pub fn index(&self, at: &Affine) -> Val<'k> {
+        let moving = self.coordinates.iter().zip(&at.strides).filter(|(_, stride)| **stride != Dim::ZERO);
+        moving.fold(self.k.int(0), |sum, (&coordinate, stride)| sum + coordinate * self.k.dim(stride))
+    }
+
+    fn lane_stride<'a>(&self, at: &'a Affine) -> &'a Dim {
+        static NONE: Dim = Dim::ZERO;
+        if self.lanes.count == 1 { &NONE } else { &at.strides[self.axis] }
+    }
+
+    /// Each lane's distance from the offset of `at`, or a scalar if they agree.
+    fn indices(&self, at: &Affine) -> Val<'k> {
+        match self.lane_stride(at) {
+            stride if *stride == Dim::ZERO => self.index(at),
+            stride => self.index(at) + self.k.lane_numbers(self.lanes.count) * self.k.dim(stride),
+        }
+    }
+
+    /// Whether a GPU must take the lanes one by one. Its schedules start a vector at a multiple of its length.
+    fn is_scattered(&self, at: &Affine) -> bool {
+        self.k.is_gpu && *self.lane_stride(at) != Dim::ZERO && !at.is_aligned(self.axis, self.lanes.count)
+    }
+
+    /// `position` times `stride`, as a vector if on a GPU it might spoil the alignment of one.
+    fn lookup_shift(&self, position: Val<'k>, stride: &Dim) -> Val<'k> {
+        let (shift, count) = (position * self.k.dim(stride), self.lanes.count);
+        if self.k.is_gpu && stride.exact_div(&count.into()).is_none() { shift.splat(count) } else { shift }
+    }
+
+    fn array(&self, view: &View) -> Array<'k> {
+        self.k.array(view.buffer, view.dtype, &view.at.offset)
+    }
+
+    /// Reads `view`, `shift` elements further on.
+    pub fn load_shifted(&self, view: &View, shift: Val<'k>) -> Val<'k> {
+        match shift.ty.lanes {
+            1 if self.is_scattered(&view.at) => self.array(view).load(self.indices(&view.at) + shift, self.lanes),
+            1 => self.array(view).load_strided(self.index(&view.at) + shift, self.lane_stride(&view.at), self.lanes),
+            _ => self.array(view).load(self.indices(&view.at) + shift, self.lanes),
+        }
+    }
+
+    pub fn load(&self, view: &View) -> Val<'k> {
+        self.load_shifted(view, self.k.int(0))
+    }
+
+    pub fn store_shifted(&self, view: &View, shift: Val<'k>, value: Val<'k>) {
+        if self.is_scattered(&view.at) {
+            return self.array(view).store(self.indices(&view.at) + shift, self.lanes, value);
+        }
+        self.array(view).store_strided(self.index(&view.at) + shift, self.lane_stride(&view.at), self.lanes, value);
+    }
+
+    pub fn store(&self, view: &View, value: Val<'k>) {
+        self.store_shifted(view, self.k.int(0), value);
+    }
+
+    /// A scalar if it is the same in every lane.
+    pub fn evaluate(&self, formula: &Formula) -> Val<'k> {
+        self.values(formula, None)[formula.terms().len() - 1]
+    }
+
+    /// Evaluates a formula that has an [`Op::Given`].
+    pub fn finish(&self, formula: &Formula, given: Val<'k>) -> Val<'k> {
+        self.values(formula, Some(given))[formula.terms().len() - 1]
+    }
+
+    /// `sum` plus the formula, in one rounding if that is a product of floats.
+    pub fn accumulate(&self, formula: &Formula, sum: Val<'k>) -> Val<'k> {
+        let (values, last) = (self.values(formula, None), &formula.terms()[formula.terms().len() - 1]);
+        match last.operands[..] {
+            [a, b] if last.op == Op::Binary(Binary::Mul) && last.dtype == sum.ty.dtype => {
+                values[a].mul_add(values[b], sum)
+            }
+            _ => sum + values[values.len() - 1].convert(sum.ty.dtype),
+        }
+    }
+
+    fn values(&self, formula: &Formula, given: Option<Val<'k>>) -> Vec<Val<'k>> {
+        let (k, terms) = (self.k, formula.terms());
+        let mut values: Vec<Val> = vec![];
+        for term in terms {
+            let raw = |operand: usize| values[term.operands[operand]];
+            let number = |operand: usize| widen(raw(operand), terms[term.operands[operand]].dtype);
+            let value = match &term.op {
+                Op::Literal(bits) => k.literal(carrier(term.dtype), *bits),
+                Op::Position(at) => self.indices(at) + k.dim(&at.offset),
+                Op::Load(view) => self.load(view),
+                Op::Lookup(view, stride) => self.load_shifted(view, self.lookup_shift(raw(0), stride)),
+                Op::Given => given.expect("such a formula is evaluated by `finish`"),
+                Op::Unary(op) => narrow(unary(*op, number(0)), term.dtype),
+                Op::Binary(op) => {
+                    let (a, b) = (number(0), number(1));
+                    let power = (*op == Binary::Pow).then(|| small_power(a, &terms[term.operands[1]].op, term.dtype));
+                    narrow(power.flatten().unwrap_or_else(|| binary(*op, a, b)), term.dtype)
+                }
+                Op::Compare(op) => number(0).compare(*op, number(1)),
+                Op::Select => raw(0).select(raw(1), raw(2)),
+                Op::Cast => narrow(number(0), term.dtype),
+                Op::Bitcast => raw(0).bitcast(carrier(term.dtype)),
+            };
+            values.push(value);
+        }
+        values
+    }
+}
+
+/// Squares and cubes, which norms and GELU are written with, need no call.
+fn small_power<'k>(base: Val<'k>, exponent: &Op, dtype: DType) -> Option<Val<'k>> {
+    match (exponent, dtype) {
+        (&Op::Literal(bits), DType::F32) if bits == 2f32.to_bits().into() => Some(base * base),
+        (&Op::Literal(bits), DType::F32) if bits == 3f32.to_bits().into() => Some(base * base * base),
+        _ => None,
+    }
+}

@@ -1,0 +1,95 @@
+//! The elementwise primitives as `core` defines them, corner cases included. No operand is a half float.
+
+use rulec_ir::{Binary, DType, Fold, Unary};
+
+use super::{Function, Val, polynomial};
+
+pub fn unary(op: Unary, x: Val<'_>) -> Val<'_> {
+    let call = |function| Val::call(function, [x]);
+    match (op, x.ty.dtype) {
+        (Unary::Neg, _) => -x,
+        (Unary::Not, _) => !x,
+        (Unary::Abs, dtype) if dtype.is_float() => call(Function::Abs),
+        (Unary::Abs, _) => x.unless(x.lt(0), -x),
+        (Unary::Floor, _) => call(Function::Floor),
+        (Unary::Ceil, _) => call(Function::Ceil),
+        (Unary::Round, _) => call(Function::Round),
+        (Unary::Sqrt, _) => call(Function::Sqrt),
+        (Unary::Exp, DType::F32) => polynomial::exp(x),
+        (Unary::Erf, DType::F32) => polynomial::erf(x),
+        (Unary::Tanh, DType::F32) => polynomial::tanh(x),
+        // The rest have the names of their C functions.
+        _ => call(Function::Library(op.name())),
+    }
+}
+
+pub fn binary<'k>(op: Binary, a: Val<'k>, b: Val<'k>) -> Val<'k> {
+    let float = a.ty.dtype.is_float();
+    match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div if float => a / b,
+        Binary::Rem if float => Val::call(Function::Library("fmod"), [a, b]),
+        Binary::Pow if float => Val::call(Function::Library("pow"), [a, b]),
+        Binary::Div => (a / safe_divisor(b)).unless(is_minus_one(b), -a).unless(b.eq(0), 0),
+        Binary::Rem => a % safe_divisor(b),
+        Binary::Pow => integer_power(a, b),
+        Binary::Min => a.min(b),
+        Binary::Max => a.max(b),
+        Binary::And => a & b,
+        Binary::Or => a | b,
+        Binary::Xor => a ^ b,
+        Binary::Shl | Binary::Shr => {
+            let last = a.ty.dtype.bits() - 1;
+            let beyond = b.lt(0) | b.gt(last);
+            let count = b.unless(beyond, last);
+            match op {
+                Binary::Shl => (a << count).unless(beyond, 0),
+                _ if a.ty.dtype.is_signed_int() => a >> count,
+                _ => (a >> count).unless(beyond, 0),
+            }
+        }
+    }
+}
+
+fn is_minus_one(x: Val<'_>) -> Val<'_> {
+    x.eq(-1) & x.lt(0)
+}
+
+/// 1 in place of the divisors that can trap.
+fn safe_divisor(x: Val<'_>) -> Val<'_> {
+    x.unless(x.eq(0) | is_minus_one(x), 1)
+}
+
+fn integer_power<'k>(base: Val<'k>, exponent: Val<'k>) -> Val<'k> {
+    let (k, lanes) = (base.k, base.ty.lanes.max(exponent.ty.lanes));
+    let initial = [base.like(1), base, exponent].map(|value| value.splat(lanes));
+    let state = k.fold(k.int(0)..k.int(base.ty.dtype.bits()), k.int(1), &initial, |_, state| {
+        let (power, square, bits) = (state[0], state[1], state[2]);
+        vec![(power * square).unless((bits & 1).eq(0), power), square * square, bits >> 1]
+    });
+    state[0].unless(exponent.lt(0) & !(base.eq(1) | base.eq(-1)), 0)
+}
+
+/// One step of a reduction.
+pub fn combine<'k>(fold: Fold, a: Val<'k>, b: Val<'k>) -> Val<'k> {
+    let op = match (fold, a.ty.dtype) {
+        (Fold::Sum | Fold::Max, DType::Bool) => Binary::Or,
+        (Fold::Prod | Fold::Min, DType::Bool) => Binary::And,
+        (Fold::Sum, _) => Binary::Add,
+        (Fold::Prod, _) => Binary::Mul,
+        (Fold::Min, _) => Binary::Min,
+        (Fold::Max, _) => Binary::Max,
+    };
+    binary(op, a, b)
+}
+
+/// Reduces the lanes of a vector to a scalar, by halves.
+pub fn fold_lanes<'k>(mut vector: Val<'k>, step: impl Fn(Val<'k>, Val<'k>) -> Val<'k>) -> Val<'k> {
+    while vector.ty.lanes > 1 {
+        let half = vector.ty.lanes / 2;
+        vector = step(vector.shuffle(vector, 0..half), vector.shuffle(vector, half..2 * half));
+    }
+    vector
+}

@@ -1,0 +1,47 @@
+//! Which nodes can be compiled.
+
+use rulec_ir::{Core, DType, Dim, Fused, Graph, Info, Node, TensorType};
+
+/// Whether a primitive or a fused form, with the types that it has in `graph`, can be part of a compiled graph.
+pub fn supports(graph: &Graph, node: &Node) -> bool {
+    let operands = node.operands.iter().map(|operand| operand.map(|value| &graph[value]));
+    let machine_type = |info: Option<&Info>| info?.ty.as_tensor().cloned().filter(|ty| is_machine_type(ty.dtype));
+    let Some(operands) = operands.map(machine_type).collect::<Option<Vec<_>>>() else { return false };
+    let (Some(result), 1) = (machine_type(node.results.first()), node.results.len()) else { return false };
+    if node.is_leaf() {
+        return true;
+    }
+    if let Some(fused) = Fused::decode(node.op, &node.attrs) {
+        return suits(&fused, &operands);
+    }
+    let has_bool = operands.iter().chain([&result]).any(|ty| ty.dtype == DType::Bool);
+    match Core::decode(node.op, &node.attrs) {
+        Ok(None | Some(Core::Random { .. } | Core::If { .. } | Core::Loop { .. })) | Err(_) => false,
+        Ok(Some(Core::Bitcast { .. } | Core::Dot(_))) => !has_bool,
+        // The window's size decides how much scratch memory the kernel has.
+        Ok(Some(Core::Conv { .. })) => {
+            let fixed = |filters: &TensorType| filters.shape.iter().skip(2).all(|size| size.as_int() > Some(0));
+            !has_bool && operands.get(1).is_some_and(fixed)
+        }
+        Ok(Some(_)) => true,
+    }
+}
+
+fn suits(fused: &Fused, operands: &[TensorType]) -> bool {
+    if let Fused::Windows { sizes, window } = fused {
+        let lengths = [window.strides.len(), window.dilations.len(), window.low.len(), window.high.len()];
+        return lengths == [sizes.len(); 4] && matches!(operands, [x] if x.shape.len() == sizes.len() + 2);
+    }
+    let Some((length, vectors)) = operands.first().and_then(|x| x.shape.last()).zip(operands.get(1..)) else {
+        return false;
+    };
+    let spans_row =
+        |vector: &TensorType| matches!(&vector.shape[..], [size] if *size == Dim::ONE || !size.surely_ne(length));
+    let wanted = if *fused == Fused::Softmax { 0 } else { 2 };
+    operands.iter().all(|ty| ty.dtype.is_float()) && vectors.len() == wanted && vectors.iter().all(spans_row)
+}
+
+fn is_machine_type(dtype: DType) -> bool {
+    matches!(dtype, DType::Bool | DType::F16 | DType::BF16 | DType::F32 | DType::F64)
+        || (dtype.is_int() && dtype.bits() >= 8)
+}

@@ -1,0 +1,193 @@
+//! `rulec bench`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rulec_runtime::{Peak, Timing};
+use serde_json::{Value, json};
+
+use super::arguments::Bench;
+use super::data::DataSet;
+use super::terminal::print;
+use crate::{Error, Memory, Session, SessionOptions};
+
+/// The times of one data set.
+struct Measurement {
+    name: String,
+    median: Duration,
+    memory: Vec<Value>,
+    /// With `--profile`, each kernel's mean time in a run, the slowest first.
+    kernels: Vec<Kernel>,
+}
+
+/// The launches of one run that have the same label and size.
+struct Kernel {
+    launches: usize,
+    total: Timing,
+}
+
+pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
+    let session = arguments.execution.session()?;
+    // Drawing it would take a core now and then.
+    super::progress::end();
+    let (mut first_result, mut measurements) = (None, vec![]);
+    for set in arguments.execution.data_sets(&session)? {
+        time(&session, &set, None)?;
+        first_result.get_or_insert_with(|| started.elapsed());
+        // A lazy session is timed at its full speed.
+        session.wait_until_compiled()?;
+        arguments.execution.log(&session);
+        let mut times = (0..arguments.runs).map(|_| time(&session, &set, None)).collect::<Result<Vec<_>, _>>()?;
+        times.sort();
+        measurements.push(Measurement {
+            memory: memory_of_a_run(&session, &set)?,
+            name: set.folder.map_or("inputs".into(), |folder| folder.display().to_string()),
+            median: (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2,
+            kernels: if arguments.profile { profile(&session, &set, arguments.runs)? } else { vec![] },
+        });
+    }
+    arguments.execution.finish(&session)?;
+    let compile = first_result.zip(measurements.first()).map(|(all, first)| all.saturating_sub(first.median));
+    let compile_ms = milliseconds(compile.unwrap_or_default());
+    // Measuring the machine's peak takes memory, which is not the model's.
+    let (statistics, peak_rss_mb) = (session.statistics(), peak_rss_mb());
+    let peak = if arguments.profile { peak(&arguments.execution.session_options())? } else { None };
+    if arguments.json {
+        let mut report = json!({
+            "compile_ms": compile_ms,
+            "first_result_ms": first_result.map(milliseconds),
+            "memory": measurements.iter().map(|set| set.memory.clone()).collect::<Value>(),
+            "cached": session.cached,
+            "compilations": statistics.compilations,
+            "kernels": statistics.kernels,
+            "fallback_ops": statistics.fallback_ops,
+            "peak_rss_mb": peak_rss_mb,
+            "median_ms": measurements.iter().map(|set| milliseconds(set.median)).collect::<Value>(),
+        });
+        if arguments.profile {
+            report["profile"] =
+                measurements.iter().map(|set| set.kernels.iter().map(Kernel::json).collect::<Value>()).collect();
+        }
+        if let Some(Peak { flops, bytes }) = peak {
+            (report["peak_gflop_per_s"], report["peak_gb_per_s"]) = (flops.into(), bytes.into());
+        }
+        return print(&format!("{report}\n"));
+    }
+    let origin = if session.cached { ", from the cache" } else { "" };
+    let mut text = format!(
+        "compile       {compile_ms:.1} ms{origin}\ncompilations  {}\nkernels       {}\nfallback ops  {}\n",
+        statistics.compilations, statistics.kernels, statistics.fallback_ops
+    );
+    text.extend(peak_rss_mb.map(|size| format!("peak memory   {size:.1} MB\n")));
+    text.extend(
+        peak.map(|peak| format!("peak rates    {:.1} GFLOP/s, {:.1} GB/s from memory\n", peak.flops, peak.bytes)),
+    );
+    for set in &measurements {
+        text += &format!("{}: median {:.3} ms of {} runs\n", set.name, milliseconds(set.median), arguments.runs);
+        text += &table(&set.kernels, peak);
+    }
+    print(&text)
+}
+
+/// Only the CPU's is measured.
+fn peak(options: &SessionOptions) -> Result<Option<Peak>, Error> {
+    match options.device {
+        #[cfg(feature = "llvm")]
+        crate::Device::Cpu => {
+            use rulec_runtime::cpu::Target;
+            Ok(Some(Peak::measure(Target::chosen(options.cpu.as_deref(), Target::named)?, options.thread_count())?))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// What each device allocates and copies in one warm run.
+fn memory_of_a_run(session: &Session, set: &DataSet) -> Result<Vec<Value>, Error> {
+    let before = session.memory();
+    time(session, set, None)?;
+    let change = |after: Memory| {
+        let before = before.iter().find(|before| before.device == after.device).cloned().unwrap_or_default();
+        json!({
+            "device": after.device,
+            "allocations": after.allocations - before.allocations,
+            "allocated_bytes": after.allocated_bytes - before.allocated_bytes,
+            "copied_bytes": after.copied_bytes - before.copied_bytes,
+        })
+    };
+    Ok(session.memory().into_iter().map(change).collect())
+}
+
+fn time(session: &Session, set: &DataSet, profile: Option<&mut Vec<Timing>>) -> Result<Duration, Error> {
+    let (inputs, start) = (set.inputs.clone(), Instant::now());
+    session.inner.run(inputs, profile).map_err(|error| set.blame(error))?;
+    Ok(start.elapsed())
+}
+
+/// Runs apart from the timed ones, since reading the clock around each kernel slows a run.
+fn profile(session: &Session, set: &DataSet, runs: u32) -> Result<Vec<Kernel>, Error> {
+    let mut kernels = BTreeMap::new();
+    for _ in 0..runs {
+        let mut timings = vec![];
+        time(session, set, Some(&mut timings))?;
+        for timing in timings {
+            kernels
+                .entry((timing.label.clone(), timing.flops, timing.bytes))
+                .and_modify(|kernel: &mut Kernel| {
+                    kernel.launches += 1;
+                    kernel.total.time += timing.time;
+                })
+                .or_insert(Kernel { launches: 1, total: timing });
+        }
+    }
+    let mut kernels: Vec<Kernel> = kernels.into_values().collect();
+    for Kernel { launches, total } in &mut kernels {
+        *launches = launches.div_ceil(runs as usize);
+        total.time /= runs;
+        total.flops = total.flops.saturating_mul(*launches as u64);
+        total.bytes = total.bytes.saturating_mul(*launches as u64);
+    }
+    kernels.sort_by_key(|kernel| Reverse(kernel.total.time));
+    Ok(kernels)
+}
+
+impl Kernel {
+    fn json(&self) -> Value {
+        let Timing { label, flops, bytes, time, .. } = &self.total;
+        json!({ "label": label, "launches": self.launches, "ms": milliseconds(*time), "flops": flops, "bytes": bytes })
+    }
+}
+
+fn table(kernels: &[Kernel], peak: Option<Peak>) -> String {
+    if kernels.is_empty() {
+        return String::new();
+    }
+    let nanoseconds = |time: Duration| time.as_nanos().max(1) as f64;
+    let whole = nanoseconds(kernels.iter().map(|kernel| kernel.total.time).sum());
+    let row = |Kernel { launches, total }: &Kernel| {
+        let (ms, share) = (milliseconds(total.time), 100.0 * nanoseconds(total.time) / whole);
+        let [flops, bytes] = [total.flops, total.bytes].map(|amount| amount as f64 / nanoseconds(total.time));
+        let of_peak =
+            |rate: f64, most: Option<f64>| most.map_or("-".into(), |most| format!("{:.0}%", 100.0 * rate / most));
+        let (compute, memory) =
+            (of_peak(flops, peak.map(|peak| peak.flops)), of_peak(bytes, peak.map(|peak| peak.bytes)));
+        format!(
+            "{ms:10.3} {share:5.1}% {launches:8} {flops:8.1} {compute:>7} {bytes:7.1} {memory:>7}  {}\n",
+            total.label
+        )
+    };
+    "        ms  share launches  GFLOP/s of peak    GB/s of peak  kernel\n".to_string()
+        + &kernels.iter().map(row).collect::<String>()
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
+
+/// `None` where there is no `/proc`.
+fn peak_rss_mb() -> Option<f64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.trim().strip_suffix("kB")?.trim().parse::<f64>().ok()? / 1024.0)
+}

@@ -1,0 +1,61 @@
+//! A tensor compiler whose ops and passes are `.rules` files.
+//!
+//! Load a [`Model`], with any rule files of your own. Then either [optimise](Model::optimize) and
+//! [save](Model::save) it, or make a [`Session`] and run it.
+//!
+//! ```
+//! use rulec::{Device, Model, Options, SessionOptions, Tensor};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("model.graph");
+//! std::fs::write(&path, "use onnx\ngraph(x: f32[N]) { Relu(x) + 1 }")?;
+//! let model = Model::load(&path, &Options::default())?;
+//! let session = model.session(&SessionOptions { device: Device::Reference, ..SessionOptions::default() })?;
+//! let outputs = session.run([("x", Tensor::vector(vec![-2.0f32, 3.0]))])?;
+//! assert_eq!(outputs, [Tensor::vector(vec![1.0f32, 4.0]).into()]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The `llvm` feature, which is on by default, provides [`Device::Cpu`]. If the environment variable `RULEC_STDLIB`
+//! names a folder, the standard library is read from there.
+
+#![warn(missing_docs)]
+
+#[cfg_attr(not(feature = "llvm"), allow(dead_code, reason = "`rulec cache` still shows and clears it"))]
+mod cache;
+mod cli;
+#[cfg(feature = "llvm")]
+mod compiled;
+mod dump;
+mod encoding;
+mod error;
+mod graph_file;
+mod model;
+mod nodes;
+mod options;
+#[cfg(feature = "llvm")]
+mod placement;
+mod port;
+mod random;
+mod report;
+mod rules;
+mod screening;
+mod session;
+#[cfg(feature = "llvm")]
+mod shared_library;
+mod stablehlo_file;
+mod tensorflow;
+mod variables;
+
+pub use cache::default_cache_folder;
+#[doc(hidden)]
+pub use cli::command_line;
+pub use error::Error;
+pub use model::{Format, Model, Source};
+pub use options::{Device, Jit, Options, SessionOptions};
+pub use port::{Axis, Port};
+pub use report::Report;
+pub use rulec_dsl::ast::Numerics;
+pub use rulec_ir::{DType, Datum, Tensor};
+pub use rulec_runtime::{Memory, Statistics};
+pub use session::Session;

@@ -1,0 +1,59 @@
+//! What optimising a model did.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use rulec_ir::Graph;
+use serde::{Deserialize, Serialize};
+
+/// What optimising a model did. It displays as a table of op counts, and a list of rules.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// How many nodes of each op there were, those in regions included.
+    pub ops_before: BTreeMap<String, usize>,
+    /// How many there are now.
+    pub ops_after: BTreeMap<String, usize>,
+    /// Each rule that fired, and how often.
+    pub fired: Vec<(String, usize)>,
+    /// The user's rules that never fired, and what rules remarked.
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    #[cfg(feature = "llvm")]
+    pub(crate) fn followed_by(mut self, later: Report) -> Report {
+        self.fired.extend(later.fired);
+        self.warnings.extend(later.warnings);
+        Report { ops_after: later.ops_after, ..self }
+    }
+}
+
+pub(crate) fn count_ops(graph: &Graph) -> BTreeMap<String, usize> {
+    let (mut counts, mut graphs) = (BTreeMap::new(), vec![graph]);
+    while let Some(graph) = graphs.pop() {
+        for node in graph.ops() {
+            *counts.entry(node.op.as_str()).or_default() += 1;
+            graphs.extend(node.attrs.regions().map(|(_, region)| &*region.graph));
+        }
+    }
+    counts.into_iter().map(|(op, count)| (op.strip_prefix("onnx.").unwrap_or(op).into(), count)).collect()
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rows: BTreeMap<&str, [usize; 2]> = BTreeMap::new();
+        for (side, counts) in [&self.ops_before, &self.ops_after].into_iter().enumerate() {
+            counts.iter().for_each(|(op, &count)| rows.entry(op).or_default()[side] = count);
+        }
+        let names = rows.keys().copied().chain(self.fired.iter().map(|(rule, _)| rule.as_str()));
+        let width = names.map(str::len).fold("total".len(), usize::max);
+        let total = [0, 1].map(|side| rows.values().map(|row| row[side]).sum::<usize>());
+        writeln!(f, "{:width$}    before   after", "ops")?;
+        for (op, [before, after]) in rows.into_iter().chain([("total", total)]) {
+            writeln!(f, "  {op:width$} {before:7} {after:7}")?;
+        }
+        writeln!(f, "{}", if self.fired.is_empty() { "no rules fired" } else { "rules fired" })?;
+        self.fired.iter().try_for_each(|(rule, count)| writeln!(f, "  {rule:width$} {count:7}"))
+    }
+}

@@ -1,0 +1,154 @@
+//! A model as one program, which needs no rules and no evaluator to run.
+
+use std::collections::BTreeSet;
+
+use rulec_codegen::{Compiled, supports};
+use rulec_dsl::Library;
+use rulec_ir::{Bindings, Datum, Dim, Fact, Graph, Info, NodeId, OpError, Value, refuse};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use super::context::RoutineId;
+use super::cut::live_nodes;
+use super::routine::{Entry, Routine, State};
+use super::scope::Scope;
+use crate::Backend;
+use crate::cpu::Image;
+use crate::session::check_supported;
+
+/// The most nodes that an error lists.
+const LISTED: usize = 10;
+
+/// As much of a session's work as needs no inputs, as plain data.
+#[derive(Serialize, Deserialize)]
+pub enum Prepared {
+    /// For every size that satisfies the plan's facts.
+    Whole(Box<Image>),
+    /// An optimised graph, whose stages are compiled as runs reach them.
+    Staged(Graph),
+}
+
+impl Prepared {
+    /// `optimized` is what the passes made of `original`.
+    pub fn new(
+        library: &Library,
+        original: &Graph,
+        optimized: Graph,
+        backend: &dyn Backend,
+    ) -> Result<Prepared, OpError> {
+        // A rule may replace an op that cannot run, so only the result is checked.
+        check_supported(library, &optimized)?;
+        let compiled = compile_whole(library, original, optimized.clone(), &|graph| backend.schedule(graph));
+        // Whatever stands in the way, a run either gets round it or says more about it.
+        Ok(match compiled.and_then(|compiled| backend.emit(compiled)) {
+            Ok(image) => Prepared::Whole(image.into()),
+            Err(_) => Prepared::Staged(optimized),
+        })
+    }
+}
+
+/// A plan with the inputs, outputs and facts of `original`, whose inputs' shapes give every symbol.
+/// An error names what needs the evaluator.
+pub fn compile_whole(
+    library: &Library,
+    original: &Graph,
+    mut optimized: Graph,
+    schedule: &dyn Fn(&Graph) -> Result<Compiled, OpError>,
+) -> Result<Compiled, OpError> {
+    let mut facts: Vec<Fact> = original.facts.iter().chain(optimized.facts.iter()).cloned().collect();
+    // Passes number data-dependent sizes afresh, and no such size is left in a whole model.
+    facts.retain(|fact| !fact.dims().iter().any(|dim| dim.has_fresh_symbol()));
+    optimized.nodes.iter_mut().for_each(|node| node.device = None);
+    let graph = lower(library, Routine::of_model(optimized, RoutineId(0)))?;
+    check_interface(original, &graph)?;
+    let mut compiled = schedule(&graph)?;
+    let plan = &mut compiled.plan;
+    // The declared shapes bind the symbols, but the kernels rely on the plan's own spellings.
+    for (port, input) in plan.inputs.iter_mut().zip(&original.inputs) {
+        let spelt = std::mem::replace(&mut port.shape, input.declared.dims().to_vec());
+        let differing = spelt.into_iter().zip(&port.shape).filter(|(spelt, declared)| spelt != *declared);
+        facts.extend(differing.map(|(spelt, declared)| Fact::Equal(declared.clone(), spelt)));
+    }
+    let mut seen = FxHashSet::default();
+    plan.facts = facts.into_iter().chain(plan.facts.drain(..)).filter(|fact| seen.insert(fact.clone())).collect();
+    Ok(compiled)
+}
+
+fn lower(library: &Library, routine: Routine) -> Result<Graph, OpError> {
+    let (model, state) = (&routine.graph, state_without_data(&routine.graph)?);
+    let Scope { lowering, guard, end, exports, .. } = Scope::general(library, &routine, &state)?;
+
+    let mut graph = lowering.graph().clone();
+    let mut lowered: FxHashMap<Value, Value> = exports.iter().copied().collect();
+    lowered.extend(guard.imports.iter().map(|import| (import.source, import.lowered)));
+    let needed = live_nodes(&graph, &exports.iter().map(|(_, value)| *value).collect::<Vec<_>>());
+    let evaluated = graph.iter().filter(|(id, node)| needed[id.index()] && !node.is_leaf() && !supports(&graph, node));
+    let evaluated: BTreeSet<NodeId> = evaluated.filter_map(|(id, _)| lowering.source_of(id)).collect();
+    refuse_evaluated(evaluated.iter().map(|&id| model[id].describe()).collect())?;
+    if let Some(node) = model.nodes.get(end) {
+        refuse!("{} needs the evaluator, as its structure depends on data or on a symbolic size", node.describe());
+    }
+
+    let mut inputs = vec![];
+    for input in &model.inputs {
+        let value = *lowered.entry(input.value).or_insert_with(|| graph.add_input("", model[input.value].clone()));
+        inputs.push(rulec_ir::Input { value, ..input.clone() });
+    }
+    graph.inputs = inputs;
+    for output in &model.outputs {
+        let constant = || model[output.value.node].as_constant().map(|tensor| graph.add_constant(tensor.clone()));
+        let Some(value) = lowered.get(&output.value).copied().or_else(constant) else {
+            refuse!("the output `{}` is not computed", output.name);
+        };
+        graph.add_output(output.name.clone(), value);
+    }
+    graph.prune();
+    Ok(graph)
+}
+
+/// The state before the first node, as far as it is the same in every run.
+fn state_without_data(model: &Graph) -> Result<State, OpError> {
+    let mut values = FxHashMap::default();
+    for input in &model.inputs {
+        let ty = &model[input.value].ty;
+        if ty.as_tensor().is_none() {
+            refuse!("the input `{}` is {ty}, but compiled code takes only tensors of known rank", input.name);
+        }
+        values.insert(input.value, Entry { datum: Datum::Optional(None), info: ty.clone().into(), constant: false });
+    }
+    Ok(State { values, bindings: Bindings::new() })
+}
+
+fn refuse_evaluated(nodes: Vec<String>) -> Result<(), OpError> {
+    match &nodes[..] {
+        [] => Ok(()),
+        [node] => refuse!("{node} needs the evaluator"),
+        _ => {
+            let more = if nodes.len() > LISTED { "\n  .." } else { "" };
+            refuse!(
+                "{} nodes need the evaluator:\n  {}{more}",
+                nodes.len(),
+                nodes[..nodes.len().min(LISTED)].join("\n  ")
+            )
+        }
+    }
+}
+
+fn check_interface(original: &Graph, graph: &Graph) -> Result<(), OpError> {
+    let inputs = graph.inputs.iter().map(|input| ("input", &input.name, input.value));
+    let mut ports = inputs.chain(graph.outputs.iter().map(|output| ("output", &output.name, output.value)));
+    if let Some((side, name, value)) = ports.find(|(.., value)| !supports(graph, &graph[value.node])) {
+        refuse!("the {side} `{name}` is {}, which compiled code does not handle", graph[value].ty);
+    }
+    let declared = || original.inputs.iter().flat_map(|input| input.declared.dims());
+    let given: BTreeSet<_> = declared().filter_map(Dim::as_symbol).collect();
+    let unknown = |dim: &Dim| dim.eval_with(&|symbol| given.contains(&symbol).then_some(1)).is_none();
+    if let Some(dim) = declared().find(|dim| unknown(dim)) {
+        refuse!("no axis of an input gives the symbols of the size `{dim}`");
+    }
+    let open = |node: &&rulec_ir::Node| node.results.iter().flat_map(Info::all_dims).any(unknown);
+    match graph.nodes.iter().find(|node| open(node) || node.attrs.any_dim(&unknown)) {
+        Some(node) => refuse!("{} needs the evaluator, as the inputs' shapes do not give its sizes", node.describe()),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs any graph op by op: each op through its body, down to the core evaluator. This is the oracle.
+
+use rulec_ir::{Bindings, Datum, Graph, Host, Info, Node, OpError, Region, Type, native, refuse};
+
+use crate::failure::Stop;
+use crate::instance::{Call, Form};
+use crate::library::Library;
+
+pub struct Evaluator<'l> {
+    library: &'l Library,
+    random: fastrand::Rng,
+    draws: u64,
+}
+
+/// The symbols' values, from the inputs' shapes. Fails if an input does not have its declared type.
+pub fn bind_inputs(graph: &Graph, inputs: &[Datum]) -> Result<Bindings, OpError> {
+    if inputs.len() != graph.inputs.len() {
+        refuse!("the model has {} inputs, but {} were given", graph.inputs.len(), inputs.len());
+    }
+    let mut bindings = Bindings::new();
+    for (input, datum) in graph.inputs.iter().zip(inputs) {
+        bind_symbols(&input.declared, datum, &mut bindings);
+    }
+    for (input, datum) in graph.inputs.iter().zip(inputs) {
+        if !fits(&input.declared, datum, &bindings) {
+            let bound = input.declared.map_dims(&|dim| dim.bind(&bindings));
+            let same_rank = bound.dims().len() == datum.ty().dims().len();
+            let here = if bound != input.declared && same_rank {
+                format!(", which is {bound} in this run")
+            } else {
+                String::new()
+            };
+            refuse!("the input `{}` must be {}{here}, but is {}", input.name, input.declared, datum.ty());
+        }
+    }
+    if let Some((symbol, size)) = bindings.iter().find(|(_, size)| **size > rulec_ir::MAX_DIM) {
+        refuse!("`{symbol}` is {size}, but a symbolic dimension is at most {}", rulec_ir::MAX_DIM);
+    }
+    Ok(bindings)
+}
+
+fn bind_symbols(ty: &Type, datum: &Datum, bindings: &mut Bindings) {
+    if let (Type::Tensor(ty), Datum::Tensor(tensor)) = (ty, datum)
+        && ty.rank() == tensor.shape().len()
+    {
+        for (symbol, size) in
+            ty.shape.iter().zip(tensor.shape()).filter_map(|(dim, size)| Some((dim.as_symbol()?, size)))
+        {
+            bindings.entry(symbol).or_insert(*size as i64);
+        }
+    }
+}
+
+fn fits(ty: &Type, datum: &Datum, bindings: &Bindings) -> bool {
+    match (ty, datum) {
+        (Type::Unknown, _) | (Type::Optional(_), Datum::Optional(None)) => true,
+        (Type::Unranked(dtype), Datum::Tensor(tensor)) => *dtype == tensor.dtype(),
+        (Type::Tensor(ty), Datum::Tensor(tensor)) => {
+            let agrees =
+                |(dim, size): (&rulec_ir::Dim, &usize)| dim.eval(bindings).is_none_or(|value| value == *size as i64);
+            ty.dtype == tensor.dtype()
+                && ty.rank() == tensor.shape().len()
+                && ty.shape.iter().zip(tensor.shape()).all(agrees)
+        }
+        (Type::Sequence(item), Datum::Sequence(items)) => items.iter().all(|datum| fits(item, datum, bindings)),
+        (Type::Optional(item), Datum::Optional(Some(datum))) => fits(item, datum, bindings),
+        _ => false,
+    }
+}
+
+impl<'l> Evaluator<'l> {
+    /// Random ops draw from `seed`.
+    pub fn new(library: &'l Library, seed: u64) -> Evaluator<'l> {
+        Evaluator { library, random: fastrand::Rng::with_seed(seed), draws: 0 }
+    }
+
+    /// Runs `graph`. Symbols that `bindings` lacks are taken from the shapes of the inputs and results.
+    pub fn run(&mut self, graph: &Graph, inputs: Vec<Datum>, mut bindings: Bindings) -> Result<Vec<Datum>, OpError> {
+        if inputs.len() != graph.inputs.len() {
+            refuse!("a graph with {} inputs was given {}", graph.inputs.len(), inputs.len());
+        }
+        let mut values: Vec<Vec<Datum>> = vec![vec![]; graph.nodes.len()];
+        for (input, datum) in graph.inputs.iter().zip(inputs) {
+            bind_symbols(&input.declared, &datum, &mut bindings);
+            values[input.value.node.index()] = vec![datum];
+        }
+        let mut uses_left = graph.use_counts();
+        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
+            let reads: Vec<Datum> =
+                node.reads().map(|value| values[value.node.index()][value.index as usize].clone()).collect();
+            for value in node.reads() {
+                uses_left[value.node.index()] -= 1;
+                if uses_left[value.node.index()] == 0 {
+                    values[value.node.index()].clear();
+                }
+            }
+            let named = node.origin.name.is_some() || !node.origin.results.is_empty();
+            let results = self.node(node, reads, &bindings);
+            let results = results
+                .map_err(|error| if named { OpError(format!("{}: {error}", node.describe())) } else { error })?;
+            node.results.iter().zip(&results).for_each(|(info, datum)| bind_symbols(&info.ty, datum, &mut bindings));
+            values[id.index()] = results;
+        }
+        Ok(graph.output_values().map(|value| values[value.node.index()][value.index as usize].clone()).collect())
+    }
+
+    /// The results of one node, given the data of [`Node::reads`].
+    pub fn node(&mut self, node: &Node, reads: Vec<Datum>, bindings: &Bindings) -> Result<Vec<Datum>, OpError> {
+        if let Some(tensor) = node.as_constant() {
+            return Ok(vec![tensor.clone().into()]);
+        }
+        let mut data = reads.iter().cloned();
+        let operands: Vec<Option<Datum>> =
+            node.operands.iter().map(|operand| operand.and_then(|_| data.next())).collect();
+        let captures: Vec<Datum> = data.collect();
+        let call = Call {
+            op: node.op,
+            attrs: node.attrs.map_dims(&|dim| dim.bind(bindings)),
+            operands: operands.iter().map(|operand| operand.as_ref().map(|datum| Info::from(datum.ty()))).collect(),
+            captures: captures.iter().map(|datum| datum.ty().into()).collect(),
+            results: Some(node.results.len()),
+        };
+        let instance =
+            self.library.instantiate_with(call, |position| operands[position].as_ref()?.as_tensor().cloned())?;
+        let mut results = match &instance.form {
+            Form::Primitive(core) => core.eval(&operands, &captures, self)?,
+            Form::Body(body) => self.run(body, reads, Bindings::new())?,
+            Form::Native(name) => match native(name) {
+                Some(function) => function(&instance.attrs(), &operands)?,
+                None => refuse!("there is no native function `{name}`"),
+            },
+            Form::Opaque => refuse!("the op `{}` has no body, so it cannot run", node.op),
+            Form::Blocked(need) => {
+                refuse!("the body of `{}` cannot be built: {}", node.op, Stop::Blocked(need.clone()))
+            }
+        };
+        if results.len() < node.results.len() {
+            refuse!("`{}` gives {} results, not {}", node.op, results.len(), node.results.len());
+        }
+        results.truncate(node.results.len());
+        Ok(results)
+    }
+}
+
+impl Host for Evaluator<'_> {
+    fn run_region(&mut self, region: &Region, arguments: Vec<Datum>) -> Result<Vec<Datum>, OpError> {
+        self.run(&region.graph, arguments, Bindings::new())
+    }
+
+    fn seed(&mut self) -> u64 {
+        self.random.u64(..)
+    }
+
+    fn draws(&mut self) -> u64 {
+        self.draws += 1;
+        self.draws - 1
+    }
+}

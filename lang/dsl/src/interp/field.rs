@@ -1,0 +1,72 @@
+//! `.shape`, `.rank`, `.dtype` and the other fields.
+
+use rulec_ir::{Name, Type, refuse};
+
+use super::{Interpreter, Val};
+use crate::failure::{Need, Stop};
+use crate::kind::{Kind, elements};
+
+/// Each field, and the kind of its value.
+pub const FIELDS: &[(&str, Kind)] = &[
+    ("shape", Kind::Dims),
+    ("rank", Kind::Int),
+    ("size", Kind::Dim),
+    ("dtype", Kind::DType),
+    ("type", Kind::Type),
+    ("element", Kind::Type),
+    ("container", Kind::Str),
+    ("constant", Kind::Bool),
+    ("known", Kind::Bool),
+    ("users", Kind::Int),
+    ("device", Kind::Any),
+    ("accesses", Kind::Strs),
+    ("inputs", Kind::Any),
+    ("outputs", Kind::Any),
+];
+
+impl Interpreter<'_> {
+    pub(super) fn field(&self, value: &Val, field: Name) -> Result<Val, Stop> {
+        match (value, field.as_str()) {
+            (Val::Type(ty), _) => type_field(ty, field),
+            (Val::Closure(closure), "inputs") => {
+                let parameters = &closure.0.graph.inputs[..closure.0.parameters()];
+                Ok(Val::list(parameters.iter().map(|input| Val::Type(input.declared.clone()))))
+            }
+            (Val::Closure(closure), "outputs") => {
+                let graph = &closure.0.graph;
+                Ok(Val::list(graph.output_values().map(|value| Val::Type(graph[value].ty.clone()))))
+            }
+            (Val::Tensor { value, .. }, "users" | "device") => match self.usage.get(value) {
+                Some(usage) if field == "users" => Ok(usage.users.into()),
+                Some(usage) => Ok(usage.device.map_or(Val::None, |device| Val::Str(device.as_str().into()))),
+                None => refuse!("only a tensor that a pattern matched has `.{field}`"),
+            },
+            (Val::Tensor { value, .. }, "accesses") => match self.accesses.get(value) {
+                Some(ops) => Ok(Val::list(ops.iter().map(|op| Val::Str(op.as_str().into())))),
+                None => refuse!("only a resource that a pattern matched has `.accesses`"),
+            },
+            (_, "constant") => Ok(Val::Bool(self.info(value)?.constant)),
+            (_, "known") => Ok(Val::Bool(elements(&self.info(value)?).is_some())),
+            _ => type_field(&self.info(value)?.ty, field),
+        }
+    }
+}
+
+fn type_field(ty: &Type, field: Name) -> Result<Val, Stop> {
+    Ok(match (ty, field.as_str()) {
+        (_, "type") => Val::Type(ty.clone()),
+        (Type::Tensor(tensor), "shape") => Val::list(tensor.shape.iter().cloned().map(Val::Int)),
+        (Type::Tensor(tensor), "rank") => tensor.rank().into(),
+        (Type::Tensor(tensor), "size") => Val::Int(tensor.size()),
+        (Type::Tensor(tensor), "dtype") => Val::DType(tensor.dtype),
+        (Type::Unranked(dtype), "dtype") => Val::DType(*dtype),
+        (Type::Tensor(_) | Type::Unranked(_), "container") => Val::Str("tensor".into()),
+        (Type::Sequence(_), "container") => Val::Str("sequence".into()),
+        (Type::Optional(_), "container") => Val::Str("optional".into()),
+        (Type::Resource(_), "container") => Val::Str("resource".into()),
+        (Type::Sequence(item) | Type::Optional(item) | Type::Resource(item), "element") => Val::Type((**item).clone()),
+        (Type::Unknown, "element") => Val::Type(Type::Unknown),
+        (Type::Unranked(_) | Type::Unknown, _) => return Err(Stop::Blocked(Need::Types)),
+        _ => refuse!("a value of type {ty} has no `.{field}`"),
+    })
+}

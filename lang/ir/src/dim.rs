@@ -1,0 +1,449 @@
+//! Symbolic dimensions: integer polynomials over symbols, floor divisions, minima and maxima.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// The largest value that a symbol may take. It lets `min(N, 2147483647)` become `N`.
+pub const MAX_DIM: i64 = i32::MAX as i64;
+
+/// An unknown size, from 0 to [`MAX_DIM`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Symbol {
+    /// A size that the inputs' shapes give.
+    Named(Name),
+    /// A size that depends on data, known only once the node that introduces it has run.
+    Fresh(u32),
+}
+
+/// The value of each symbol in one run.
+pub type Bindings = BTreeMap<Symbol, i64>;
+
+/// A factor of a polynomial's term.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Atom {
+    Symbol(Symbol),
+    /// Floor division; 0 if the divisor is.
+    Div(Dim, Dim),
+    Min(Dim, Dim),
+    Max(Dim, Dim),
+    /// The second if the first is 1, else the first. The two are in order, as they commute in a valid run.
+    Broadcast(Dim, Dim),
+}
+
+/// Sorted factors, and a coefficient that is not 0.
+pub(crate) type Term = (Vec<Atom>, i64);
+
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+enum Form {
+    Constant(i64),
+    Sum(Arc<[Term]>),
+}
+
+/// An integer expression in normal form, so that equal polynomials compare equal. Arithmetic saturates.
+///
+/// `Ord` is structural; use [`Dim::surely_le`] to compare values.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Dim(Form);
+
+impl Dim {
+    pub const ZERO: Dim = Dim(Form::Constant(0));
+    pub const ONE: Dim = Dim(Form::Constant(1));
+
+    pub fn named(name: &str) -> Dim {
+        Symbol::Named(name.into()).into()
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match self.0 {
+            Form::Constant(value) => Some(value),
+            Form::Sum(_) => None,
+        }
+    }
+
+    pub fn as_usize(&self) -> Option<usize> {
+        self.as_int()?.try_into().ok()
+    }
+
+    pub fn as_atom(&self) -> Option<&Atom> {
+        match &self.0 {
+            Form::Sum(terms) if terms.len() == 1 && terms[0].1 == 1 && terms[0].0.len() == 1 => terms[0].0.first(),
+            _ => None,
+        }
+    }
+
+    pub fn as_symbol(&self) -> Option<Symbol> {
+        match self.as_atom()? {
+            Atom::Symbol(symbol) => Some(*symbol),
+            _ => None,
+        }
+    }
+
+    /// Each term's factors and coefficient. The constant term has no factors.
+    pub fn terms(&self) -> impl Iterator<Item = (&[Atom], i64)> {
+        let (constant, terms) = match &self.0 {
+            Form::Constant(value) => ((*value != 0).then_some((&[][..], *value)), &[][..]),
+            Form::Sum(terms) => (None, &terms[..]),
+        };
+        constant.into_iter().chain(terms.iter().map(|(atoms, factor)| (&atoms[..], *factor)))
+    }
+
+    pub(crate) fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
+        let mut sums: BTreeMap<Vec<Atom>, i64> = BTreeMap::new();
+        for (mut atoms, factor) in terms {
+            atoms.sort();
+            let sum = sums.entry(atoms).or_default();
+            *sum = sum.saturating_add(factor);
+        }
+        let terms: Vec<Term> = sums.into_iter().filter(|(_, factor)| *factor != 0).collect();
+        match &terms[..] {
+            [] => Dim::ZERO,
+            [(atoms, value)] if atoms.is_empty() => Dim::from(*value),
+            _ => Dim(Form::Sum(terms.into())),
+        }
+    }
+
+    pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
+        dims.into_iter().fold(Dim::ONE, |product, dim| &product * dim)
+    }
+
+    /// The polynomial that gives `self` when multiplied by `divisor`, if there is one.
+    pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
+        fn leading(dim: &Dim) -> Option<(&[Atom], i64)> {
+            dim.terms().max_by_key(|(atoms, _)| (atoms.len(), *atoms))
+        }
+        let (divisor_atoms, divisor_factor) = leading(divisor)?;
+        let (mut rest, mut quotient) = (self.clone(), Dim::ZERO);
+        // Each step cancels the leading term; the bound matters only if a coefficient saturates.
+        for _ in 0..64 {
+            let Some((atoms, factor)) = leading(&rest) else { return Some(quotient) };
+            let mut atoms = atoms.to_vec();
+            for atom in divisor_atoms {
+                atoms.remove(atoms.iter().position(|other| other == atom)?);
+            }
+            if factor.checked_rem(divisor_factor)? != 0 {
+                return None;
+            }
+            let step = Dim::from_terms([(atoms, factor / divisor_factor)]);
+            rest = &rest - &(&step * divisor);
+            quotient = &quotient + &step;
+        }
+        None
+    }
+
+    /// Rounds towards minus infinity. A common symbolic factor cancels, as if it were not 0.
+    pub fn floor_div(&self, divisor: &Dim) -> Dim {
+        match (self.as_int(), divisor.as_int()) {
+            (Some(a), Some(b)) => floor_div(a, b).into(),
+            (_, Some(0)) => Dim::ZERO,
+            (_, Some(by)) if by < 0 => (-self).floor_div(&by.saturating_neg().into()),
+            (_, Some(by)) => self.div_by_positive(by),
+            _ => self.exact_div(divisor).unwrap_or_else(|| Atom::Div(self.clone(), divisor.clone()).into()),
+        }
+    }
+
+    fn div_by_positive(&self, by: i64) -> Dim {
+        let (mut whole, mut rest) = (vec![], vec![]);
+        for (atoms, factor) in self.terms() {
+            if atoms.is_empty() || factor % by == 0 {
+                whole.push((atoms.to_vec(), factor.div_euclid(by)));
+                rest.push((atoms.to_vec(), factor.rem_euclid(by)));
+            } else {
+                rest.push((atoms.to_vec(), factor));
+            }
+        }
+        let (whole, rest) = (Dim::from_terms(whole), Dim::from_terms(rest));
+        let (low, high) = rest.bounds();
+        if low >= 0 && high < i128::from(by) {
+            return whole;
+        }
+        let common = rest.terms().fold(by, |common, (_, factor)| gcd(common, factor));
+        let rest = Dim::from_terms(rest.terms().map(|(atoms, factor)| (atoms.to_vec(), factor / common)));
+        &whole + &Atom::Div(rest, (by / common).into()).into()
+    }
+
+    /// The remainder of [`Dim::floor_div`], with the divisor's sign.
+    pub fn modulo(&self, divisor: &Dim) -> Dim {
+        self - &(divisor * &self.floor_div(divisor))
+    }
+
+    pub fn minimum(&self, other: &Dim) -> Dim {
+        match () {
+            _ if self.surely_le(other) => self.clone(),
+            _ if other.surely_le(self) => other.clone(),
+            _ => Atom::Min(self.min(other).clone(), self.max(other).clone()).into(),
+        }
+    }
+
+    pub fn maximum(&self, other: &Dim) -> Dim {
+        match () {
+            _ if self.surely_le(other) => other.clone(),
+            _ if other.surely_le(self) => self.clone(),
+            _ => Atom::Max(self.min(other).clone(), self.max(other).clone()).into(),
+        }
+    }
+
+    /// The size that NumPy's broadcasting gives in any run in which the two are compatible.
+    pub fn broadcast(&self, other: &Dim) -> Dim {
+        match () {
+            _ if self.surely_broadcasts_to(other) => other.clone(),
+            _ if other.surely_broadcasts_to(self) => self.clone(),
+            _ if self.surely_ne(&Dim::ONE) => self.clone(),
+            _ if other.surely_ne(&Dim::ONE) => other.clone(),
+            _ if self.is_clamp_of(other) => other.clone(),
+            _ if other.is_clamp_of(self) => self.clone(),
+            _ => Atom::Broadcast(self.min(other).clone(), self.max(other).clone()).into(),
+        }
+    }
+
+    /// Whether this is 1, is `other`, or went into the broadcast that `other` is.
+    pub(crate) fn surely_broadcasts_to(&self, other: &Dim) -> bool {
+        self == other
+            || *self == Dim::ONE
+            || matches!(other.as_atom(), Some(Atom::Broadcast(a, b))
+                if self.surely_broadcasts_to(a) || self.surely_broadcasts_to(b))
+    }
+
+    /// Whether this is `min(other, limit)` with a limit above 1, and so is 1 exactly when `other` is.
+    pub(crate) fn is_clamp_of(&self, other: &Dim) -> bool {
+        let clamps = |value: &Dim, limit: &Dim| value == other && Dim::from(2i64).surely_le(limit);
+        matches!(self.as_atom(), Some(Atom::Min(a, b)) if clamps(a, b) || clamps(b, a))
+    }
+
+    /// Replaces each atom for which `replace` has an answer, innermost first, and normalises again.
+    pub fn substitute(&self, replace: &impl Fn(&Atom) -> Option<Dim>) -> Dim {
+        if self.as_int().is_some() {
+            return self.clone();
+        }
+        if let Some(atom) = self.as_atom() {
+            return atom.substitute(replace).unwrap_or_else(|| self.clone());
+        }
+        self.terms().fold(Dim::ZERO, |sum, (atoms, factor)| {
+            let factors = atoms.iter().map(|atom| atom.substitute(replace).unwrap_or_else(|| atom.clone().into()));
+            &sum + &factors.fold(Dim::from(factor), |product, dim| &product * &dim)
+        })
+    }
+
+    /// Replaces the symbols that are bound.
+    pub fn bind(&self, bindings: &Bindings) -> Dim {
+        self.substitute(&|atom| match atom {
+            Atom::Symbol(symbol) => bindings.get(symbol).map(|&value| value.into()),
+            _ => None,
+        })
+    }
+
+    /// The value, if every symbol is bound. Allocates nothing.
+    pub fn eval(&self, bindings: &Bindings) -> Option<i64> {
+        self.eval_with(&|symbol| bindings.get(&symbol).copied())
+    }
+
+    pub fn eval_with(&self, value_of: &impl Fn(Symbol) -> Option<i64>) -> Option<i64> {
+        self.terms().try_fold(0i64, |sum, (atoms, factor)| {
+            let term = atoms.iter().try_fold(factor, |term, atom| Some(term.saturating_mul(atom.eval(value_of)?)))?;
+            Some(sum.saturating_add(term))
+        })
+    }
+
+    /// Calls `visit` on every atom, nested ones too.
+    pub fn visit_atoms(&self, visit: &mut impl FnMut(&Atom)) {
+        for atom in self.terms().flat_map(|(atoms, _)| atoms) {
+            visit(atom);
+            if let Some((a, b)) = atom.operands() {
+                a.visit_atoms(visit);
+                b.visit_atoms(visit);
+            }
+        }
+    }
+
+    pub fn visit_symbols(&self, visit: &mut impl FnMut(Symbol)) {
+        self.visit_atoms(&mut |atom| {
+            if let Atom::Symbol(symbol) = atom {
+                visit(*symbol);
+            }
+        });
+    }
+
+    /// Whether it involves a size that depends on data.
+    pub fn has_fresh_symbol(&self) -> bool {
+        let mut found = false;
+        self.visit_symbols(&mut |symbol| found |= matches!(symbol, Symbol::Fresh(_)));
+        found
+    }
+}
+
+fn floor_div(a: i64, b: i64) -> i64 {
+    match a.checked_div(b) {
+        Some(quotient) => quotient - i64::from(a % b != 0 && (a < 0) != (b < 0)),
+        None if b == 0 => 0,
+        None => i64::MAX,
+    }
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+}
+
+impl Atom {
+    pub(crate) fn operands(&self) -> Option<(&Dim, &Dim)> {
+        match self {
+            Atom::Symbol(_) => None,
+            Atom::Div(a, b) | Atom::Min(a, b) | Atom::Max(a, b) | Atom::Broadcast(a, b) => Some((a, b)),
+        }
+    }
+
+    /// `None` if nothing changes.
+    fn substitute(&self, replace: &impl Fn(&Atom) -> Option<Dim>) -> Option<Dim> {
+        let Some((old_a, old_b)) = self.operands() else { return replace(self) };
+        let (a, b) = (old_a.substitute(replace), old_b.substitute(replace));
+        if (&a, &b) == (old_a, old_b) {
+            return replace(self);
+        }
+        let rebuilt = match self {
+            Atom::Div(..) => a.floor_div(&b),
+            Atom::Min(..) => a.minimum(&b),
+            Atom::Max(..) => a.maximum(&b),
+            _ => a.broadcast(&b),
+        };
+        // An operand that the atom collapsed to has been through `replace` already.
+        let again = rebuilt.as_atom().filter(|_| rebuilt != a && rebuilt != b).and_then(replace);
+        Some(again.unwrap_or(rebuilt))
+    }
+
+    fn eval(&self, value_of: &impl Fn(Symbol) -> Option<i64>) -> Option<i64> {
+        let both = |a: &Dim, b: &Dim| a.eval_with(value_of).zip(b.eval_with(value_of));
+        match self {
+            Atom::Symbol(symbol) => value_of(*symbol),
+            Atom::Div(a, b) => both(a, b).map(|(a, b)| floor_div(a, b)),
+            Atom::Min(a, b) => both(a, b).map(|(a, b)| a.min(b)),
+            Atom::Max(a, b) => both(a, b).map(|(a, b)| a.max(b)),
+            Atom::Broadcast(a, b) => both(a, b).map(|(a, b)| if a == 1 { b } else { a }),
+        }
+    }
+}
+
+impl From<i64> for Dim {
+    fn from(value: i64) -> Dim {
+        Dim(Form::Constant(value))
+    }
+}
+
+impl From<usize> for Dim {
+    fn from(value: usize) -> Dim {
+        i64::try_from(value).unwrap_or(i64::MAX).into()
+    }
+}
+
+impl From<Atom> for Dim {
+    fn from(atom: Atom) -> Dim {
+        Dim(Form::Sum([(vec![atom], 1)].into()))
+    }
+}
+
+impl From<Symbol> for Dim {
+    fn from(symbol: Symbol) -> Dim {
+        Atom::Symbol(symbol).into()
+    }
+}
+
+impl Add for &Dim {
+    type Output = Dim;
+
+    fn add(self, other: &Dim) -> Dim {
+        match (self.as_int(), other.as_int()) {
+            (Some(a), Some(b)) => a.saturating_add(b).into(),
+            (Some(0), _) => other.clone(),
+            (_, Some(0)) => self.clone(),
+            _ => Dim::from_terms(self.terms().chain(other.terms()).map(|(atoms, factor)| (atoms.to_vec(), factor))),
+        }
+    }
+}
+
+impl Mul for &Dim {
+    type Output = Dim;
+
+    fn mul(self, other: &Dim) -> Dim {
+        match (self.as_int(), other.as_int()) {
+            (Some(a), Some(b)) => a.saturating_mul(b).into(),
+            (Some(1), _) => other.clone(),
+            (_, Some(1)) => self.clone(),
+            _ => Dim::from_terms(
+                self.terms().flat_map(|(a, f)| other.terms().map(move |(b, g)| ([a, b].concat(), f.saturating_mul(g)))),
+            ),
+        }
+    }
+}
+
+impl Neg for &Dim {
+    type Output = Dim;
+
+    fn neg(self) -> Dim {
+        self * &Dim::from(-1i64)
+    }
+}
+
+impl Sub for &Dim {
+    type Output = Dim;
+
+    fn sub(self, other: &Dim) -> Dim {
+        match (self.as_int(), other.as_int()) {
+            (Some(a), Some(b)) => a.saturating_sub(b).into(),
+            _ => self + &-other,
+        }
+    }
+}
+
+impl fmt::Display for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Symbol::Named(name) => f.write_str(name),
+            Symbol::Fresh(number) => write!(f, "?{number}"),
+        }
+    }
+}
+
+/// The text is an expression of the rule language, if the symbols' names are identifiers.
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(value) = self.as_int() {
+            return write!(f, "{value}");
+        }
+        let mut terms: Vec<_> = self.terms().collect();
+        terms.sort_by_key(|(atoms, factor)| (*factor < 0, atoms.is_empty()));
+        for (position, (atoms, factor)) in terms.into_iter().enumerate() {
+            f.write_str(match (position, factor < 0) {
+                (0, false) => "",
+                (0, true) => "-",
+                (_, false) => " + ",
+                (_, true) => " - ",
+            })?;
+            let mut factors = vec![];
+            if factor.unsigned_abs() != 1 || atoms.is_empty() {
+                factors.push(factor.unsigned_abs().to_string());
+            }
+            let grouped = |dim: &Dim| match dim.as_int().is_some() || dim.as_atom().is_some() {
+                true => dim.to_string(),
+                false => format!("({dim})"),
+            };
+            factors.extend(atoms.iter().map(|atom| match atom {
+                Atom::Symbol(symbol) => symbol.to_string(),
+                Atom::Div(a, b) => format!("({} / {})", grouped(a), grouped(b)),
+                Atom::Min(a, b) => format!("min({a}, {b})"),
+                Atom::Max(a, b) => format!("max({a}, {b})"),
+                Atom::Broadcast(a, b) => format!("broadcast_dim({a}, {b})"),
+            }));
+            f.write_str(&factors.join(" * "))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,221 @@
+//! Concrete values: tensors, and the sequences and optionals made of them.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{DType, Dim, OpError, TensorType, Type, refuse};
+
+/// A Rust type with the memory layout of a [`DType`].
+pub trait Element: bytemuck::Pod + Send + Sync {
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($rust:ty => $dtype:ident),*) => { $(impl Element for $rust { const DTYPE: DType = DType::$dtype; })* };
+}
+
+elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
+elements!(half::f16 => F16, half::bf16 => BF16, f32 => F32, f64 => F64);
+
+#[derive(Clone, PartialEq, Eq)]
+enum Data {
+    Bytes(Bytes),
+    Strings(Arc<[Bytes]>),
+}
+
+/// A dense row-major tensor. Clones share their elements, which may lie unaligned in a mapped file.
+///
+/// A bool is a byte that holds 0 or 1. A type narrower than a byte takes a whole one: integers are
+/// extended to `i8` or `u8`, floats keep their code in the low bits. Equality is of bits.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Tensor {
+    dtype: DType,
+    shape: Vec<usize>,
+    data: Data,
+}
+
+struct Owner<T>(Vec<T>);
+
+impl<T: bytemuck::Pod> AsRef<[u8]> for Owner<T> {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+impl Tensor {
+    /// The number of elements in `shape`, unless it overflows.
+    pub fn count(shape: &[usize]) -> Option<usize> {
+        if shape.contains(&0) { Some(0) } else { shape.iter().try_fold(1usize, |n, &d| n.checked_mul(d)) }
+    }
+
+    /// Wraps little-endian elements without copying them.
+    pub fn from_bytes(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Result<Tensor, OpError> {
+        let needed = Tensor::count(&shape).and_then(|count| count.checked_mul(dtype.size()));
+        if dtype == DType::String || needed != Some(bytes.len()) {
+            refuse!("{} bytes of data do not make a tensor of type {dtype}{shape:?}", bytes.len());
+        }
+        Ok(Tensor { dtype, shape, data: Data::Bytes(bytes) })
+    }
+
+    /// Panics unless `shape` has as many elements as `values`.
+    pub fn new<T: Element>(shape: Vec<usize>, values: Vec<T>) -> Tensor {
+        Tensor::from_raw(T::DTYPE, shape, values)
+    }
+
+    /// Like [`Tensor::new`], for values that hold the bits of `dtype`, such as `u8` for bool.
+    pub fn from_raw<T: bytemuck::Pod + Send>(dtype: DType, shape: Vec<usize>, values: Vec<T>) -> Tensor {
+        Tensor::from_bytes(dtype, shape, Bytes::from_owner(Owner(values))).expect("one value for each element")
+    }
+
+    /// Panics unless `shape` has as many elements as `strings`.
+    pub fn from_strings(shape: Vec<usize>, strings: Vec<Bytes>) -> Tensor {
+        assert_eq!(Tensor::count(&shape), Some(strings.len()), "one string for each element");
+        Tensor { dtype: DType::String, shape, data: Data::Strings(strings.into()) }
+    }
+
+    pub fn scalar<T: Element>(value: T) -> Tensor {
+        Tensor::new(vec![], vec![value])
+    }
+
+    pub fn vector<T: Element>(values: Vec<T>) -> Tensor {
+        Tensor::new(vec![values.len()], values)
+    }
+
+    /// A tensor with elements of its own, to keep in place of one that a caller has only lent.
+    pub fn unshared(&self) -> Tensor {
+        match &self.data {
+            Data::Bytes(bytes) => Tensor { data: Data::Bytes(Bytes::copy_from_slice(bytes)), ..self.clone() },
+            Data::Strings(_) => self.clone(),
+        }
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.data {
+            Data::Bytes(bytes) => bytes.len() / self.dtype.size(),
+            Data::Strings(strings) => strings.len(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn ty(&self) -> TensorType {
+        TensorType::new(self.dtype, self.shape.iter().map(|&size| Dim::from(size)))
+    }
+
+    /// The elements' bytes; none for strings.
+    pub fn bytes(&self) -> &Bytes {
+        static NONE: Bytes = Bytes::new();
+        match &self.data {
+            Data::Bytes(bytes) => bytes,
+            Data::Strings(_) => &NONE,
+        }
+    }
+
+    /// The elements of a string tensor; none for other types.
+    pub fn strings(&self) -> &[Bytes] {
+        match &self.data {
+            Data::Bytes(_) => &[],
+            Data::Strings(strings) => strings,
+        }
+    }
+
+    /// The elements' bits as `T`, copied only if they are misaligned. Panics if the sizes differ.
+    pub fn elements<T: bytemuck::Pod>(&self) -> Cow<'_, [T]> {
+        assert_eq!(size_of::<T>(), self.dtype.size(), "the element size of {}", self.dtype);
+        match bytemuck::try_cast_slice(self.bytes()) {
+            Ok(values) => Cow::Borrowed(values),
+            Err(_) => Cow::Owned(bytemuck::pod_collect_to_vec(self.bytes())),
+        }
+    }
+
+    /// The same elements in another shape. Panics if their number differs.
+    pub fn reshaped(&self, shape: Vec<usize>) -> Tensor {
+        assert_eq!(Tensor::count(&shape), Some(self.len()), "a reshape keeps the number of elements");
+        Tensor { shape, ..self.clone() }
+    }
+
+    /// The one value, as a scalar, of a non-empty tensor whose elements all have the same bits.
+    pub fn splat(&self) -> Option<Tensor> {
+        let data = match &self.data {
+            _ if self.is_empty() => return None,
+            Data::Bytes(bytes) => {
+                let size = self.dtype.size();
+                (bytes[size..] == bytes[..bytes.len() - size]).then(|| Data::Bytes(bytes.slice(..size)))
+            }
+            Data::Strings(all) => all.iter().all(|one| *one == all[0]).then(|| Data::Strings(all[..1].into())),
+        };
+        Some(Tensor { dtype: self.dtype, shape: vec![], data: data? })
+    }
+}
+
+impl Hash for Tensor {
+    /// Reads only the start of the data, so that hashing a mapped weight does not load it.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let bytes = self.bytes();
+        (self.dtype, &self.shape, &bytes[..bytes.len().min(256)], self.strings().first()).hash(state);
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({}{:?})", self.dtype, self.shape)
+    }
+}
+
+/// What an edge of a graph holds at run time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Datum {
+    Tensor(Tensor),
+    Sequence(Arc<[Datum]>),
+    Optional(Option<Arc<Datum>>),
+}
+
+impl Datum {
+    pub fn as_tensor(&self) -> Option<&Tensor> {
+        match self {
+            Datum::Tensor(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+
+    /// See [`Tensor::unshared`].
+    pub fn unshared(&self) -> Datum {
+        match self {
+            Datum::Tensor(tensor) => tensor.unshared().into(),
+            Datum::Sequence(items) => Datum::Sequence(items.iter().map(Datum::unshared).collect()),
+            Datum::Optional(item) => Datum::Optional(item.as_ref().map(|item| item.unshared().into())),
+        }
+    }
+
+    /// Its type. The elements of a sequence may differ in shape, so theirs is unranked.
+    pub fn ty(&self) -> Type {
+        match self {
+            Datum::Tensor(tensor) => tensor.ty().into(),
+            Datum::Sequence(items) => {
+                let dtype = items.first().and_then(Datum::as_tensor).map(Tensor::dtype);
+                Type::Sequence(Arc::new(dtype.map_or(Type::Unknown, Type::Unranked)))
+            }
+            Datum::Optional(item) => Type::Optional(Arc::new(item.as_deref().map_or(Type::Unknown, Datum::ty))),
+        }
+    }
+}
+
+impl From<Tensor> for Datum {
+    fn from(tensor: Tensor) -> Datum {
+        Datum::Tensor(tensor)
+    }
+}

@@ -1,0 +1,50 @@
+//! What the matcher needs of the thing that it searches.
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use rulec_dsl::{Instance, Usage};
+use rulec_ir::{Info, Name};
+
+/// A node, seen from one of its results.
+#[derive(Clone, Debug)]
+pub struct Definition<Id> {
+    pub op: Name,
+    pub operands: Vec<Option<Id>>,
+    pub results: Vec<Id>,
+    /// Which of the results was asked about.
+    pub index: usize,
+    pub instance: Arc<Instance>,
+}
+
+pub trait Subject {
+    /// Names a tensor.
+    type Id: Copy + Debug + Ord + Hash;
+
+    fn info(&self, id: Self::Id) -> &Info;
+
+    /// The nodes that compute `id` with an op that `wanted` accepts: at most one in a graph, many in an e-graph.
+    /// Leaves, nodes with regions and nodes whose instance is blocked are never among them.
+    fn definitions(&self, id: Self::Id, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Self::Id>>;
+
+    /// An op that computes `id`, for messages.
+    fn op(&self, _id: Self::Id) -> Option<Name> {
+        None
+    }
+
+    /// The results of the nodes that read `id`.
+    fn users(&self, id: Self::Id) -> Vec<Self::Id>;
+
+    fn usage(&self, id: Self::Id) -> Usage;
+
+    /// Whether `id` may be one of several roots that are replaced together.
+    fn may_join(&self, _id: Self::Id) -> bool {
+        true
+    }
+
+    /// Whether a replacement's constants are computed at once. A proof needs to see how they come about.
+    fn folds_constants(&self) -> bool {
+        true
+    }
+}

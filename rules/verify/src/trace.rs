@@ -1,0 +1,201 @@
+//! Runs a graph primitive by primitive, to see what the evaluator does not say: whether the result is defined, whether
+//! something overflowed, and what it would be with every float in 64 bits.
+
+use fastrand::Rng;
+use rulec_dsl::{Evaluator, Form, Library};
+use rulec_ir::{Binary, Bindings, Core, DType, Datum, Graph, Node, OpError, Tensor, Unary, refuse};
+
+/// Errors put in on purpose. How far they move a result says how far rounding can.
+pub struct Noise<'a> {
+    pub random: Rng,
+    /// Whether constants may be off by a rounding in their own dtype, because the rule computed some.
+    pub constants: bool,
+    /// Whether that goes for whole numbers too, which as exponents and bounds are better left alone.
+    pub whole_numbers: bool,
+    pub approximate: &'a [(Tensor, f64)],
+}
+
+pub struct Trace<'a> {
+    library: &'a Library,
+    evaluator: Evaluator<'a>,
+    wide: bool,
+    pub noise: Option<Noise<'a>>,
+    /// An integer was divided by zero, or a float was cast to an integer that cannot hold it.
+    pub undefined: bool,
+    /// A float overflowed or underflowed.
+    pub out_of_range: bool,
+    /// The elements of the float constants that it met.
+    pub constants: Vec<(DType, f64)>,
+}
+
+fn floats(datum: &Datum) -> Vec<f64> {
+    datum.as_tensor().and_then(|tensor| tensor.to_f64s().ok()).unwrap_or_default()
+}
+
+fn largest(values: &[f64]) -> f64 {
+    values.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most))
+}
+
+fn as_float(datum: &Datum, dtype: Option<DType>) -> Result<Datum, OpError> {
+    match (datum, dtype) {
+        (Datum::Tensor(tensor), Some(to)) if tensor.dtype().is_float() && tensor.dtype() != to => {
+            Ok(tensor.cast(to)?.into())
+        }
+        _ => Ok(datum.clone()),
+    }
+}
+
+impl<'a> Trace<'a> {
+    /// With `wide`, every float is an `f64`.
+    pub fn new(library: &'a Library, wide: bool) -> Trace<'a> {
+        let evaluator = Evaluator::new(library, 1);
+        Trace { library, evaluator, wide, noise: None, undefined: false, out_of_range: false, constants: vec![] }
+    }
+
+    fn widened(&self, datum: &Datum) -> Result<Datum, OpError> {
+        as_float(datum, self.wide.then_some(DType::F64))
+    }
+
+    pub fn run(&mut self, graph: &Graph, inputs: &[Datum]) -> Result<Vec<Datum>, OpError> {
+        let mut values: Vec<Vec<Datum>> = vec![vec![]; graph.nodes.len()];
+        for (input, datum) in graph.inputs.iter().zip(inputs) {
+            values[input.value.node.index()] = vec![self.widened(datum)?];
+        }
+        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
+            let reads: Vec<Datum> =
+                node.reads().map(|read| values[read.node.index()][read.index as usize].clone()).collect();
+            values[id.index()] = self.node(graph, node, &reads)?;
+            if values[id.index()].len() < node.results.len() {
+                refuse!("`{}` gives too few results", node.op);
+            }
+        }
+        Ok(graph.output_values().map(|value| values[value.node.index()][value.index as usize].clone()).collect())
+    }
+
+    fn node(&mut self, graph: &Graph, node: &Node, reads: &[Datum]) -> Result<Vec<Datum>, OpError> {
+        if let Some(tensor) = node.as_constant() {
+            return Ok(vec![self.constant(tensor)?]);
+        }
+        let instance = self.library.instance_of(graph, node)?;
+        let fixed = node.results.iter().all(|info| info.ty.as_tensor().is_some_and(|ty| ty.fixed_shape().is_some()));
+        match &instance.form {
+            Form::Body(body) if fixed => self.run(body, reads),
+            Form::Primitive(Core::Constant(tensor)) => Ok(vec![self.constant(tensor)?]),
+            Form::Primitive(core)
+                if fixed
+                    && !matches!(
+                        core,
+                        Core::If { .. } | Core::Loop { .. } | Core::Bitcast { .. } | Core::Random { .. }
+                    ) =>
+            {
+                let folded = node.results[0].ty.dtype().filter(|_| node.results[0].constant);
+                self.primitive(core, reads, folded.map_or(0.0, DType::epsilon))
+            }
+            _ => {
+                let narrow = node.reads().zip(reads).map(|(read, datum)| as_float(datum, graph[read].ty.dtype()));
+                let results = self.evaluator.node(node, narrow.collect::<Result<_, _>>()?, &Bindings::new())?;
+                // These were rounded in their own dtype, as a folded constant is.
+                let widen = |datum: &Datum| datum.as_tensor().map_or(Ok(datum.clone()), |tensor| self.constant(tensor));
+                let widened: Vec<Datum> = results.iter().map(widen).collect::<Result<_, _>>()?;
+                let has_regions = node.attrs.regions().next().is_some();
+                let blur = |(wide, own): (Datum, &Datum)| match own.ty().dtype() {
+                    Some(dtype) if has_regions && dtype.is_float() => self.blurred(wide, reads, dtype),
+                    _ => wide,
+                };
+                Ok(widened.into_iter().zip(&results).map(blur).collect())
+            }
+        }
+    }
+
+    /// A region computes in its own dtypes, where terms as large as any that it reads may have cancelled.
+    fn blurred(&mut self, result: Datum, reads: &[Datum], dtype: DType) -> Datum {
+        let (Some(noise), Some(tensor)) = (&mut self.noise, result.as_tensor()) else { return result };
+        let error = dtype.epsilon() * largest(&reads.iter().flat_map(floats).collect::<Vec<_>>());
+        let elements = floats(&result).into_iter().map(|element| element + (noise.random.f64() - 0.5) * error);
+        Tensor::new(tensor.shape().to_vec(), elements.collect()).into()
+    }
+
+    fn constant(&mut self, tensor: &Tensor) -> Result<Datum, OpError> {
+        let dtype = tensor.dtype();
+        if !self.wide || !dtype.is_float() {
+            return Ok(tensor.clone().into());
+        }
+        let mut elements = tensor.to_f64s()?;
+        self.constants.extend(elements.iter().map(|&element| (dtype, element)));
+        if let Some(noise) = &mut self.noise {
+            let unit = noise.approximate.iter().find(|(own, _)| own == tensor).map(|(_, unit)| *unit);
+            let least = if dtype == DType::F16 { 6e-8 } else { 1e-40 };
+            for element in elements.iter_mut().filter(|element| element.is_finite()) {
+                let rounds = unit.is_some() || noise.constants && (noise.whole_numbers || element.fract() != 0.0);
+                let rounding = if rounds { element.abs() * dtype.epsilon() + least } else { 0.0 };
+                *element += (rounding + unit.unwrap_or(0.0) / 8.0) * if noise.random.bool() { 1.0 } else { -1.0 };
+            }
+        }
+        Ok(Tensor::new(tensor.shape().to_vec(), elements).into())
+    }
+
+    /// `folding` is the rounding that the result gets if the compiler computes it ahead of time.
+    fn primitive(&mut self, core: &Core, reads: &[Datum], folding: f64) -> Result<Vec<Datum>, OpError> {
+        let widened =
+            matches!(core, Core::Cast { to } if self.wide && to.is_float()).then_some(Core::Cast { to: DType::F64 });
+        let operands: Vec<_> = reads.iter().cloned().map(Some).collect();
+        let mut results = widened.as_ref().unwrap_or(core).eval(&operands, &[], &mut self.evaluator)?;
+        let on_floats = reads.first().and_then(Datum::as_tensor).is_some_and(|tensor| tensor.dtype().is_float());
+        match core {
+            Core::Binary(Binary::Div | Binary::Rem) if !on_floats => self.undefined |= floats(&reads[1]).contains(&0.0),
+            Core::Cast { to } if on_floats && let Some((least, most)) = to.int_range() => {
+                let fits = |value: &f64| value.is_finite() && (least..=most).contains(&(*value as i128));
+                self.undefined |= !floats(&reads[0]).iter().all(fits);
+            }
+            Core::Unary(Unary::Neg | Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round)
+            | Core::Binary(Binary::Min | Binary::Max) => {}
+            Core::Unary(_)
+            | Core::Binary(_)
+            | Core::Reduce { .. }
+            | Core::Dot(_)
+            | Core::Conv { .. }
+            | Core::Scan { .. }
+                if on_floats && self.wide =>
+            {
+                results[0] = self.rounded(core, reads, &results[0], folding);
+            }
+            _ => {}
+        }
+        Ok(results)
+    }
+
+    /// Looks at the result of arithmetic that rounds, and adds the noise.
+    fn rounded(&mut self, core: &Core, reads: &[Datum], result: &Datum, folding: f64) -> Datum {
+        let (Some(noise), Some(tensor)) = (&mut self.noise, result.as_tensor()) else { return result.clone() };
+        let (operands, mut elements) = (reads.iter().map(floats).collect::<Vec<_>>(), floats(result));
+        let grows = matches!(
+            core,
+            Core::Unary(Unary::Exp | Unary::Sinh | Unary::Cosh) | Core::Binary(Binary::Mul | Binary::Div | Binary::Pow)
+        );
+        let is_long = |value: f64| value.to_bits().trailing_zeros() < 12;
+        // Terms may cancel inside a sum, so its error goes by their size and not by its own.
+        let sums = !matches!(core, Core::Unary(_) | Core::Binary(_))
+            && operands.iter().flatten().any(|value| value.to_bits().trailing_zeros() < 40);
+        let terms: f64 = if sums { operands.iter().map(|all| largest(all)).product() } else { 0.0 };
+        for (at, element) in elements.iter_mut().enumerate() {
+            let plain = || operands.iter().all(|operand| operand[at].is_finite() && operand[at] != 0.0);
+            self.out_of_range |= grows && !element.is_normal() && !element.is_nan() && plain();
+            // Few digits in and few out mean no rounding, unless a function has flattened out or a term was lost.
+            let saturated = matches!(core, Core::Unary(Unary::Tanh | Unary::Erf)) && plain();
+            let absorbed = matches!(core, Core::Binary(Binary::Add | Binary::Sub))
+                && plain()
+                && operands.iter().any(|operand| operand[at].abs() == element.abs());
+            let inherited = match core {
+                Core::Unary(_) | Core::Binary(_) => operands.iter().any(|operand| is_long(operand[at])),
+                _ => sums,
+            };
+            if sums {
+                *element += (noise.random.f64() - 0.5) * terms * 1e-14;
+            }
+            if saturated || absorbed || inherited || is_long(*element) {
+                *element *= 1.0 + (noise.random.f64() - 0.5) * if noise.constants { folding.max(1e-13) } else { 1e-13 };
+            }
+        }
+        Tensor::new(tensor.shape().to_vec(), elements).into()
+    }
+}

@@ -1,0 +1,71 @@
+//! The words and literals of an item, and of the functions and patterns that it uses.
+
+use itertools::Itertools;
+use rulec_dsl::ast::{Definition, Item, Span};
+use rulec_dsl::{ItemKey, ItemKind, Library, Namespace};
+use rustc_hash::FxHashSet;
+
+#[derive(Default)]
+pub struct Vocabulary {
+    words: FxHashSet<String>,
+    /// Without their signs.
+    pub numbers: Vec<f64>,
+    /// Those numbers that are whole, which an `f64` may not hold exactly.
+    pub integers: Vec<i64>,
+    /// Strings that could be the value of a setting.
+    pub strings: Vec<String>,
+}
+
+impl Vocabulary {
+    pub fn of(library: &Library, key: ItemKey) -> Vocabulary {
+        let (mut found, mut items, mut done) = (Vocabulary::default(), vec![key], 0);
+        while let Some(&key) = items.get(done) {
+            done += 1;
+            let end = match library.parse(key) {
+                Ok(Item::Rule(rule)) => rule.replacement.span.end,
+                Ok(Item::Fn(function) | Item::Pattern(function)) => function.body.span.end,
+                Ok(Item::Op(op)) if let Definition::Body(body) = &op.definition => body.span.end,
+                _ => 0,
+            };
+            let lines = library.source(key, Span { start: 0, end }).lines();
+            let text = lines.filter(|line| !line.trim_start().starts_with("//")).join("\n");
+            let quoted = text.split('"').skip(1).step_by(2);
+            found.strings.extend(quoted.filter(|text| !text.is_empty() && !text.contains(' ')).map(String::from));
+            for word in found.read(&text) {
+                let used = library.resolve(key.file, Namespace::Callable, word.as_str().into());
+                items.extend(used.filter(|used| used.kind != ItemKind::Op && !items.contains(used)));
+                found.words.insert(word);
+            }
+        }
+        found.numbers = found.numbers.into_iter().unique_by(|number| number.to_bits()).collect();
+        found.integers = found.integers.into_iter().unique().collect();
+        found
+    }
+
+    /// Keeps the numbers, and gives the words.
+    fn read(&mut self, text: &str) -> Vec<String> {
+        let (mut words, mut rest) = (vec![], text);
+        let in_word = |c: char| c.is_alphanumeric() || c == '_';
+        while let Some(start) = rest.find(in_word) {
+            rest = &rest[start..];
+            let is_number = rest.starts_with(|c: char| c.is_ascii_digit());
+            let goes_on = |at: usize, c: char| {
+                in_word(c) || is_number && (c == '.' || "+-".contains(c) && rest[..at].ends_with(['e', 'E']))
+            };
+            let end = rest.char_indices().find(|&(at, c)| !goes_on(at, c)).map_or(rest.len(), |(at, _)| at);
+            if is_number {
+                let digits = rest[..end].replace('_', "");
+                self.numbers.extend(digits.parse::<f64>());
+                self.integers.extend(digits.parse::<i64>());
+            } else {
+                words.push(rest[..end].to_string());
+            }
+            rest = &rest[end..];
+        }
+        words
+    }
+
+    pub fn has_any(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.words.contains(*word))
+    }
+}
