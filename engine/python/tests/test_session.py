@@ -1,3 +1,4 @@
+import ctypes
 import multiprocessing
 import subprocess
 import sys
@@ -180,7 +181,17 @@ def test_a_forked_child_runs_and_drops_a_session(graph):
     assert child.exitcode == 0
 
 
-def test_eight_threads_share_a_session_for_ten_thousand_calls(minilm):
+@pytest.fixture
+def small_pages():
+    """Keeps Linux from filling out huge pages in the background, which raises the resident size with no allocation."""
+    prctl, set_thp_disable = ctypes.CDLL(None).prctl, 41
+    prctl.argtypes = [ctypes.c_int] + 4 * [ctypes.c_ulong]
+    assert prctl(set_thp_disable, 1, 0, 0, 0) == 0
+    yield
+    prctl(set_thp_disable, 0, 0, 0, 0)
+
+
+def test_eight_threads_share_a_session_for_ten_thousand_calls(minilm, small_pages):
     session, random = rulec.InferenceSession(minilm, threads=2), np.random.default_rng(0)
     names, cases = [port.name for port in session.get_inputs()], []
     for shape in [(batch, length) for batch in (1, 2) for length in (1, 2, 3, 5, 8, 13)]:
