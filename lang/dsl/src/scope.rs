@@ -96,6 +96,23 @@ fn find(db: &dyn Db, namespace: Namespace, name: Name) -> Option<ItemKey> {
     user_index(db).get(&(namespace, name)).or_else(|| standard_index(db).get(&(namespace, name))).copied()
 }
 
+/// One query in place of two, as every node that is typed asks it.
+#[salsa::tracked]
+fn declaration(db: &dyn Db, name: Name, _unit: ()) -> Option<(ItemKey, Arc<OpItem>)> {
+    let key = find(db, Namespace::Callable, name)?;
+    match db.library().parse(key) {
+        Ok(Item::Op(op)) => Some((key, op.clone())),
+        _ => None,
+    }
+}
+
+#[salsa::tracked]
+fn ops_with(db: &dyn Db, op_trait: Name, _unit: ()) -> Vec<Name> {
+    let library = db.library();
+    let ops = library.all(Namespace::Callable).filter(|key| key.kind == ItemKind::Op).map(|key| key.op_name());
+    ops.filter(|&op| library.op(op).is_some_and(|(_, op)| op.before.is_none() && op.has_trait(&op_trait))).collect()
+}
+
 #[salsa::tracked]
 fn old_forms(db: &dyn Db, op: Name, _unit: ()) -> Vec<(u32, Name)> {
     let prefix = format!("{op}.before");
@@ -118,11 +135,12 @@ impl Library {
 
     /// The declaration of the op with this qualified name, if there is one and it parses.
     pub fn op(&self, name: Name) -> Option<(ItemKey, &Arc<OpItem>)> {
-        let key = self.find(Namespace::Callable, name)?;
-        match self.parse(key) {
-            Ok(Item::Op(op)) => Some((key, op)),
-            _ => None,
-        }
+        declaration(self, name, ()).as_ref().map(|(key, op)| (*key, op))
+    }
+
+    /// The ops that are declared with this trait, old forms left out.
+    pub fn ops_with(&self, op_trait: Name) -> &[Name] {
+        ops_with(self, op_trait, ())
     }
 
     /// Whether the op is declared with this trait.

@@ -28,6 +28,10 @@ macro_rules! dtypes {
                 match self { $(DType::$variant => $name,)* }
             }
 
+            pub fn from_name(name: &str) -> Option<DType> {
+                match name { $($name => Some(DType::$variant),)* _ => None }
+            }
+
             /// The width of a value; 0 for strings.
             pub fn bits(self) -> usize {
                 match self { $(DType::$variant => $bits,)* }
@@ -72,10 +76,6 @@ dtypes! {
 }
 
 impl DType {
-    pub fn from_name(name: &str) -> Option<DType> {
-        DType::ALL.iter().copied().find(|dtype| dtype.name() == name)
-    }
-
     /// Bytes per element in memory, where a type narrower than a byte takes a whole one.
     pub fn size(self) -> usize {
         self.bits().div_ceil(8)

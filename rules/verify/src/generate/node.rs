@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rulec_dsl::ast::{Arity, OpItem, Param};
 use rulec_dsl::pattern::{Each, Meta, Number, OpPattern, Operand, Ops, Pattern, Results};
-use rulec_dsl::{Form, Instance, ItemKey, ItemKind, Kind, Namespace, Setting};
+use rulec_dsl::{Form, Instance, ItemKey, Kind, Setting};
 use rulec_ir::{Attr, Attrs, DType, Name, Node, NodeId, Tensor, Type, Value};
 
 use super::names::Bound;
@@ -92,16 +92,11 @@ impl<'a> Generator<'a> {
         if let Some(Bound::Op(op)) = pattern.op_variable.and_then(|var| self.names.get(&var)) {
             return Some(*op);
         }
-        let library = self.problem.library;
-        let op = match &pattern.ops {
-            Ops::Listed(ops) => self.choices.any("op", ops.iter().copied())?,
-            Ops::WithTrait(name) => {
-                let ops = library.all(Namespace::Callable).filter(|key| key.kind == ItemKind::Op);
-                let newest =
-                    |op: &Name| library.op(*op).is_some_and(|(_, op)| op.before.is_none() && op.has_trait(name));
-                self.choices.any("op", ops.map(|key| key.op_name()).filter(newest))?
-            }
+        let ops = match &pattern.ops {
+            Ops::Listed(ops) => ops,
+            Ops::WithTrait(name) => self.problem.library.ops_with(*name),
         };
+        let op = self.choices.any("op", ops.iter().copied())?;
         self.names.extend(pattern.op_variable.map(|var| (var, Bound::Op(op))));
         Some(op)
     }

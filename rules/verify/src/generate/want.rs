@@ -104,7 +104,7 @@ impl Generator<'_> {
                 let same =
                     earlier.find_map(|(at, value)| value.filter(|_| op.operand_at(at).and_then(word) == Some(own)));
                 let same = same.and_then(|value| self.dtype(value));
-                want.keep(|dtype| op.admits(own, dtype) && same.is_none_or(|same| same == dtype));
+                want.keep(|dtype| same.is_none_or(|same| same == dtype) && op.admits(own, dtype));
             }
         }
         if self.choices.exhausts() {
