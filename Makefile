@@ -101,9 +101,9 @@ reference: release
 test-rust: system-build system-solver python-test
 	$(WITH_PTXAS) cargo test --workspace
 
-# With the Python module, whose dependencies' features would otherwise make `wheel` build everything again.
+# Naming the Python module gives the dependencies its features, or `wheel` would build them all again.
 release: system-build
-	cargo build --release -p rulec -p rulec-python
+	cargo build --release -p rulec -p rulec-python --bin rulec
 
 wheel: system-build python-package
 	rm -rf $(BUILD)/wheels
