@@ -32,6 +32,9 @@ fn llvm_config() -> Option<PathBuf> {
 
 fn main() {
     println!("cargo::rerun-if-env-changed=LLVM_SYS_221_PREFIX");
+    if env::var_os("CARGO_FEATURE_LLVM").is_none() {
+        return;
+    }
     let advice = "LLVM 22 is needed, as `llvm-config-22` on PATH or under LLVM_SYS_221_PREFIX; see `make system-build`";
     let program = llvm_config().expect(advice);
     let config = |flags: &[&str]| output(Command::new(&program).args(flags).args(PARTS));

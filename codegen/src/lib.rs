@@ -4,39 +4,27 @@
 //! `arena` places the buffers, and `llvm` makes and loads the machine code.
 
 mod arena;
+mod compiled;
 mod cpu;
+mod error;
 mod fuse;
 pub mod gpu;
+mod image;
+#[cfg_attr(not(feature = "llvm"), expect(dead_code, reason = "parts serve only the translation"))]
 mod kernel;
+#[cfg_attr(not(feature = "llvm"), path = "no_llvm.rs")]
 mod llvm;
+pub mod offload;
 mod plan;
 mod support;
 mod target;
+mod weights;
 
-use rulec_ir::{Graph, OpError, Tensor};
-
-pub use llvm::{Emit, Entry, Kernels, Library, llvm_version, make_room_for};
-pub use plan::{Argument, Buffer, BufferId, Extent, Grids, Guard, Launch, Plan, Port};
+pub use compiled::{Compiled, Emit, Entry, Kernels};
+pub use cpu::{compile, probe};
+pub use error::CodegenError;
+pub use image::{Image, Target};
+pub use llvm::{MachineCode, llvm_version};
+pub use plan::{Argument, Buffer, BufferId, Extent, GRAIN_COST, Grids, Guard, Launch, MAX_ELEMENTS, Plan, Port};
 pub use support::supports;
-pub use target::Target;
-
-/// All that it takes to run a graph.
-pub struct Compiled {
-    pub plan: Plan,
-    pub kernels: Kernels,
-    /// The graph's stored tensors, shared and not copied.
-    pub constants: Vec<Tensor>,
-}
-
-/// Compiles a typed graph of inputs, constants and nodes that [`supports`] accepts.
-pub fn compile(graph: &Graph, target: &Target) -> Result<Compiled, OpError> {
-    let fusion = fuse::fuse(graph, cpu::byte_products(target))?;
-    let (plan, kernels) = cpu::schedule(&fusion, target)?;
-    Ok(Compiled { plan, kernels: Kernels(kernels), constants: fusion.constants })
-}
-
-/// A plan with no inputs or outputs, whose launches reach the machine's greatest rates of flops and bytes.
-pub fn probe(target: &Target) -> Compiled {
-    let (plan, kernels) = cpu::probe(target);
-    Compiled { plan, kernels: Kernels(kernels), constants: vec![] }
-}
+pub use target::Cpu;

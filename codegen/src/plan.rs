@@ -1,7 +1,13 @@
 //! The launch plan: which kernels run, in what order, on what memory. Plain data, valid for every size.
 
-use rulec_ir::{DType, Dim, Fact};
+use rulec_ir::{Bindings, DType, Dim, Fact, NodeName, OpError};
 use serde::{Deserialize, Serialize};
+
+/// The most that a run allows in one tensor. It keeps counts of bytes far from where the arithmetic of dimensions saturates.
+pub const MAX_ELEMENTS: usize = 1 << 56;
+
+/// Work worth a microsecond or two, in flops, which is what it costs to hand tasks to another core.
+pub const GRAIN_COST: u64 = 100_000;
 
 /// A position in [`Plan::buffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -41,11 +47,26 @@ pub enum Argument {
     Integer(Dim),
 }
 
-/// Ends the run with `message` if the first byte of `flag` is not 0.
+/// Ends the run unless the i64 in `flag` is [`Guard::PASSED`]. Otherwise that is one of the values at fault.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guard {
     pub flag: BufferId,
-    pub message: String,
+    /// The node of the user's model, for the error.
+    pub node: NodeName,
+    /// The size of the axis that the values are positions in. With none, they are divisors.
+    pub size: Option<Dim>,
+}
+
+impl Guard {
+    /// An index that has this value is reported as one more.
+    pub const PASSED: i64 = i64::MIN;
+
+    /// `value` is the one at fault.
+    pub fn error(&self, value: i64, bindings: &Bindings) -> OpError {
+        let out_of_range =
+            |size: &Dim| OpError::IndexOutOfRange { index: value, size: size.eval(bindings).unwrap_or(0) };
+        self.size.as_ref().map_or(OpError::DivisionByZero, out_of_range).at(self.node.clone())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +98,7 @@ pub struct Port {
 pub struct Extent {
     pub shape: Vec<Dim>,
     /// The first node with that shape.
-    pub node: String,
+    pub node: NodeName,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,16 +127,24 @@ pub struct Plan {
     pub grids: Grids,
 }
 
-/// What a GPU's plan adds. There a launch's tasks are its blocks, and all guards share one buffer of flags, a byte
-/// each, which is cleared before the run and read after it.
+/// What a GPU's plan adds. There a launch's tasks are its blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grids {
-    /// The threads in a block of each kernel.
+    /// The threads in a block of each kernel, and the bytes of its shared memory.
     pub threads: Vec<u32>,
+    pub shared: Vec<u32>,
+    /// Whether a launch may start before the one before it has ended, as every kernel waits for its turn.
+    pub overlap: bool,
+    /// Tested after the run, by `flags`: an i64 that says whether any has failed, and then each one's value. That is
+    /// stored xor [`Guard::PASSED`], so that the host starts a run by clearing them all.
+    pub guards: Vec<Guard>,
+    pub flags: Option<BufferId>,
+    /// Must be zeros before the first run, and each launch leaves it so.
+    pub counters: Option<BufferId>,
     /// The size of each buffer.
     pub sizes: Vec<Dim>,
     /// The most launches of a run. A stage may have several, of which one has blocks at any sizes.
-    pub stages: usize,
+    pub most_launches: usize,
 }
 
 impl Launch {

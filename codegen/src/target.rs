@@ -3,10 +3,11 @@
 use std::env::{self, consts};
 
 use itertools::Itertools;
-use rulec_ir::{DType, OpError, refuse};
+use rulec_ir::{DType, refuse};
 use serde::Serialize;
 
-use crate::llvm;
+use crate::CodegenError;
+use crate::llvm::host_cpu;
 
 /// A set of CPUs that run the same code.
 struct Level {
@@ -34,58 +35,67 @@ const LEVELS: &[Level] = &[
 
 /// A CPU's name and features, as LLVM spells them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
-pub struct Target {
+pub struct Cpu {
     name: &'static str,
     architecture: &'static str,
     cpu: String,
     features: String,
 }
 
-impl Target {
-    pub fn host() -> Target {
-        let (cpu, features) = llvm::host();
+impl Cpu {
+    pub fn host() -> Result<Cpu, CodegenError> {
+        let (cpu, features) = host_cpu()?;
         // LLVM lists them in the order of a hash table.
         let features = features.split(',').sorted().join(",");
-        Target { name: "native", architecture: consts::ARCH, cpu, features }
+        Ok(Cpu { name: "native", architecture: consts::ARCH, cpu, features })
     }
 
     /// For code that runs in this process: `native`, or a level that this machine can run.
-    pub fn named(name: &str) -> Result<Target, OpError> {
-        let host = Target::host();
+    pub fn named(name: &str) -> Result<Cpu, CodegenError> {
+        let host = Cpu::host()?;
         if name == "native" {
             return Ok(host);
         }
-        let target = Target::portable(name)?;
+        let target = Cpu::portable(name)?;
         match target.lacking_in(&host) {
-            Some(missing) => refuse!("this machine cannot run code for `{name}`: it lacks {missing}"),
+            Some(missing) => {
+                refuse!(CodegenError::Processor, "this machine cannot run code for `{name}`: it lacks {missing}")
+            }
             None => Ok(target),
         }
     }
 
     /// For code that runs elsewhere: any level. `native` is the best that this machine can run.
-    pub fn portable(name: &str) -> Result<Target, OpError> {
-        let host = Target::host();
+    pub fn portable(name: &str) -> Result<Cpu, CodegenError> {
+        let host = Cpu::host()?;
         let wanted = |&at: &usize| match name {
-            "native" => Target::level(at).lacking_in(&host).is_none(),
+            "native" => Cpu::level(at).lacking_in(&host).is_none(),
             _ => LEVELS[at].name == name || LEVELS[at].alias == Some(name),
         };
         let Some(at) = (0..LEVELS.len()).rfind(wanted) else {
             let spelling = |level: &Level| [level.name].into_iter().chain(level.alias).join(" or ");
-            refuse!("unknown CPU `{name}`; the choices are native, {}", LEVELS.iter().map(spelling).join(", "));
+            refuse!(
+                CodegenError::Processor,
+                "unknown CPU `{name}`; the choices are native, {}",
+                LEVELS.iter().map(spelling).join(", ")
+            );
         };
-        Ok(Target::level(at))
+        Ok(Cpu::level(at))
     }
 
-    fn level(at: usize) -> Target {
+    fn level(at: usize) -> Cpu {
         let Level { name, architecture, cpu, .. } = LEVELS[at];
         let included = LEVELS[..=at].iter().filter(|level| level.architecture == architecture);
-        Target { name, architecture, cpu: cpu.into(), features: included.map(|level| level.adds).join(",") }
+        Cpu { name, architecture, cpu: cpu.into(), features: included.map(|level| level.adds).join(",") }
     }
 
     /// What `find` makes of `name`, or else of `RULEC_CPU`, or else of `native`.
-    pub fn chosen(name: Option<&str>, find: fn(&str) -> Result<Target, OpError>) -> Result<Target, OpError> {
+    pub fn chosen(name: Option<&str>, find: fn(&str) -> Result<Cpu, CodegenError>) -> Result<Cpu, CodegenError> {
         match (name, env::var_os("RULEC_CPU").filter(|name| !name.is_empty())) {
-            (None, Some(name)) => find(&name.to_string_lossy()).map_err(|error| OpError(format!("RULEC_CPU: {error}"))),
+            (None, Some(name)) => match find(&name.to_string_lossy()) {
+                Err(CodegenError::Processor(why)) => refuse!(CodegenError::Processor, "RULEC_CPU: {why}"),
+                found => found,
+            },
             _ => find(name.unwrap_or("native")),
         }
     }
@@ -108,7 +118,7 @@ impl Target {
         self.features.split(',').filter_map(|feature| feature.strip_prefix('+'))
     }
 
-    fn lacking_in(&self, host: &Target) -> Option<String> {
+    fn lacking_in(&self, host: &Cpu) -> Option<String> {
         if self.architecture != host.architecture {
             return Some(format!("the {} instruction set", self.architecture));
         }

@@ -1,12 +1,21 @@
 //! egg's language and analysis for tensor graphs.
+//!
+//! An e-node is a [`Term`]: the number of an interned [`Head`], and its children. A class has one value, so a node with
+//! several results is a tuple from which each is picked. `a, b = Split(x)` and `y = Add(a, b)` load as:
+//!
+//! ```text
+//! c0 = Input(0)    c1 = Op { Split }(c0)    c2 = Pick(0)(c1)    c3 = Pick(1)(c1)    c4 = Op { Add }(c2, c3)
+//! ```
+//!
+//! The matcher sees no tuples: to it, `c3` is result 1 of a `Split` whose results are `c2` and `c3`.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use egg::{Analysis, DidMerge, EGraph, Id, Language};
 use indexmap::IndexSet;
-use rulec_dsl::{Call, Instance, Usage};
-use rulec_ir::{Attrs, Graph, Info, Name, NodeId, Tensor, Value};
+use rulec_dsl::{Call, Instance, Library, Usage};
+use rulec_ir::{Attrs, Graph, Info, Name, Node, NodeId, Tensor, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::matcher::Context;
@@ -68,7 +77,7 @@ pub struct Origin {
     pub rule: Option<Name>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Class {
     pub results: Vec<Info>,
     /// The first node of the original graph that computes it.
@@ -90,8 +99,8 @@ pub struct Shapes<'a> {
     pub misses: RefCell<FxHashMap<Name, Miss>>,
     pub notes: Vec<(Name, rulec_dsl::Note, Option<NodeId>)>,
     instances: RefCell<FxHashMap<Term, Option<Arc<Instance>>>>,
-    pub(crate) seen: RefCell<FxHashSet<(Name, u64)>>,
-    pub(crate) pending: RefCell<FxHashMap<(Name, Id), Patches>>,
+    pub(crate) seen: RefCell<FxHashSet<(usize, u64)>>,
+    pub(crate) pending: RefCell<FxHashMap<(usize, Id), Patches>>,
 }
 
 type Patches = Vec<Patch<Id>>;
@@ -121,12 +130,14 @@ impl Analysis<Term> for Shapes<'_> {
     fn merge(&mut self, to: &mut Class, from: Class) -> DidMerge {
         let knowledge =
             |class: &Class| (class.results[0].tensor().is_some(), class.results[0].known != rulec_ir::Known::Nothing);
-        if knowledge(&from) > knowledge(to) {
-            to.results = from.results;
-        }
-        to.node = to.node.into_iter().chain(from.node).min();
-        to.usage = Usage { users: to.usage.users + from.usage.users, device: to.usage.device.or(from.usage.device) };
-        DidMerge(false, false)
+        let merged = Class {
+            results: if knowledge(&from) > knowledge(to) { from.results.clone() } else { to.results.clone() },
+            node: to.node.into_iter().chain(from.node).min(),
+            usage: Usage { users: to.usage.users + from.usage.users, device: to.usage.device.or(from.usage.device) },
+        };
+        let changed = DidMerge(merged != *to, merged != from);
+        *to = merged;
+        changed
     }
 }
 
@@ -175,24 +186,7 @@ impl<'a> Shapes<'a> {
         for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
             let (source_node, rule) = source(id);
             let origin = || Some(Origin { attrs: node.attrs.clone(), node: source_node, rule });
-            let head = match node.as_constant() {
-                Some(tensor) => Head::Constant(tensor.clone()),
-                None => {
-                    let instance = egraph.analysis.context.library.instance_of(graph, node);
-                    let settings = instance.ok().map(|instance| instance.attrs());
-                    let own =
-                        |(name, _): &(Name, _)| node.attrs.get(name).is_some() || !is_operand(egraph, node.op, *name);
-                    let settings = settings.map_or(node.attrs.clone(), |all| {
-                        all.iter().map(|(n, a)| (n, a.clone())).filter(own).collect()
-                    });
-                    Head::Op {
-                        op: node.op,
-                        settings,
-                        present: node.operands.iter().map(Option::is_some).collect(),
-                        results: node.results.len(),
-                    }
-                }
-            };
+            let head = Head::of(egraph.analysis.context.library, graph, node);
             let children = node.reads().map(|Value { node, index }| classes[node.index()][index as usize]).collect();
             let class = add(egraph, head, children, origin());
             classes[id.index()] = match node.results.len() {
@@ -208,8 +202,7 @@ impl<'a> Shapes<'a> {
         let shapes = &egraph.analysis;
         let Head::Op { op, settings, present, results } = &shapes.heads[term.head] else { return None };
         let build = || {
-            let mut children = term.children.iter().map(|&child| egraph[child].data.results[0].clone());
-            let operands = present.iter().map(|&present| present.then(|| children.next()).flatten()).collect();
+            let operands = with_gaps(present, term.children.iter().map(|&child| egraph[child].data.results[0].clone()));
             let call = Call { op: *op, attrs: settings.clone(), operands, captures: vec![], results: Some(*results) };
             shapes.context.library.instantiate(call).ok().filter(|instance| !instance.is_blocked())
         };
@@ -217,8 +210,27 @@ impl<'a> Shapes<'a> {
     }
 }
 
-fn is_operand(egraph: &TensorGraph, op: Name, name: Name) -> bool {
-    egraph.analysis.context.library.op(op).is_some_and(|(_, op)| op.operand(name).is_some())
+impl Head {
+    /// Defaults are filled in, so that nodes which mean the same get one head.
+    fn of(library: &Library, graph: &Graph, node: &Node) -> Head {
+        if let Some(tensor) = node.as_constant() {
+            return Head::Constant(tensor.clone());
+        }
+        let mut settings = library.instance_of(graph, node).map_or(node.attrs.clone(), |instance| instance.attrs());
+        // An operand that is taken by value is a child already.
+        for param in library.op(node.op).iter().flat_map(|(_, op)| &op.operands) {
+            if node.attrs.get(&param.name.name).is_none() {
+                settings.remove(&param.name.name);
+            }
+        }
+        let present = node.operands.iter().map(Option::is_some).collect();
+        Head::Op { op: node.op, settings, present, results: node.results.len() }
+    }
+}
+
+/// The children in the places of their operands, with `None` for one that is left out.
+fn with_gaps<T>(present: &[bool], mut children: impl Iterator<Item = T>) -> Vec<Option<T>> {
+    present.iter().map(|&present| if present { children.next() } else { None }).collect()
 }
 
 fn add(egraph: &mut TensorGraph, head: Head, children: Vec<Id>, origin: Option<Origin>) -> Id {
@@ -239,6 +251,20 @@ fn results_of(egraph: &TensorGraph, class: Id) -> Vec<Id> {
     if count == 1 { vec![class] } else { (0..count).filter_map(pick).collect() }
 }
 
+/// An e-node of `class` as the matcher sees it from the result `index`, if it is of a `wanted` op.
+fn definition(
+    egraph: &TensorGraph,
+    term: &Term,
+    class: Id,
+    index: usize,
+    wanted: &dyn Fn(Name) -> bool,
+) -> Option<Definition<Id>> {
+    let Head::Op { op, present, .. } = &egraph.analysis.heads[term.head] else { return None };
+    let instance = wanted(*op).then(|| Shapes::instance(egraph, term))??;
+    let operands = with_gaps(present, term.children.iter().map(|&child| egraph.find(child)));
+    Some(Definition { op: *op, operands, results: results_of(egraph, egraph.find(class)), index, instance })
+}
+
 impl Subject for TensorGraph<'_> {
     type Id = Id;
 
@@ -248,28 +274,15 @@ impl Subject for TensorGraph<'_> {
 
     fn definitions(&self, id: Id, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Id>> {
         let mut found = vec![];
-        let mut consider = |term: &Term, class: Id, index: usize| {
-            if let Head::Op { op, present, .. } = &self.analysis.heads[term.head]
-                && wanted(*op)
-                && let Some(instance) = Shapes::instance(self, term)
-            {
-                let mut children = term.children.iter().map(|&child| self.find(child));
-                let operands = present.iter().map(|&present| present.then(|| children.next()).flatten()).collect();
-                found.push(Definition {
-                    op: *op,
-                    operands,
-                    results: results_of(self, self.find(class)),
-                    index,
-                    instance,
-                });
-            }
-        };
         for term in &self[id].nodes {
             match self.analysis.heads[term.head] {
                 Head::Pick(index) => {
-                    self[term.children[0]].nodes.iter().for_each(|tuple| consider(tuple, term.children[0], index))
+                    let tuple = term.children[0];
+                    found.extend(
+                        self[tuple].nodes.iter().filter_map(|term| definition(self, term, tuple, index, wanted)),
+                    );
                 }
-                _ => consider(term, id, 0),
+                _ => found.extend(definition(self, term, id, 0, wanted)),
             }
         }
         found

@@ -4,6 +4,7 @@ mod egraph;
 mod matcher;
 mod miss;
 mod patch;
+mod referee;
 mod searcher;
 mod subject;
 
@@ -11,5 +12,6 @@ pub use egraph::{Head, Origin, Shapes, TensorGraph, Term};
 pub use matcher::{Context, Expressible, find_patches, probe};
 pub use miss::{Miss, Reason};
 pub use patch::Patch;
+pub use referee::Referee;
 pub use searcher::egg_rewrite;
 pub use subject::{Definition, Subject};

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use itertools::Itertools;
-use rulec_dsl::Val;
 use rulec_dsl::pattern::{Number, Site};
-use rulec_ir::{Attr, DType, Fact, Info, Name, Type};
+use rulec_dsl::{Failure, Stop, Val};
+use rulec_ir::{Attr, DType, Fact, Info, Name, Need, OpError, Type};
 
 #[derive(Clone, Debug)]
 pub enum Reason {
@@ -25,7 +25,8 @@ pub enum Reason {
     Unequal(Name),
     Condition(String),
     Unproved(Fact),
-    Invalid(String),
+    /// Evaluating the rule failed, or stopped for what only a run knows.
+    Invalid(OpError),
     ChangesType {
         from: Type,
         to: Type,
@@ -42,6 +43,12 @@ pub struct Miss {
     pub progress: usize,
     pub site: Site,
     pub reason: Reason,
+}
+
+impl From<Stop> for Reason {
+    fn from(stop: Stop) -> Reason {
+        Reason::Invalid(Failure::from(stop).error)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -67,7 +74,11 @@ impl fmt::Display for Reason {
             }
             Reason::Type(found) => write!(f, "the value is {found}"),
             Reason::Unequal(name) => write!(f, "`{name}` would be two different things"),
-            Reason::Condition(why) | Reason::Invalid(why) | Reason::Inexpressible(why) => f.write_str(why),
+            Reason::Condition(why) | Reason::Inexpressible(why) => f.write_str(why),
+            Reason::Invalid(OpError::Blocked(Need::Values(_))) => {
+                f.write_str("it reads elements that only a run knows or, in a `saturate` pass, those of a weight")
+            }
+            Reason::Invalid(error) => error.fmt(f),
             Reason::Unproved(fact) => write!(f, "cannot prove `{fact}`"),
             Reason::ChangesType { from, to } => write!(f, "the replacement is {to}, not {from}"),
             Reason::Overflow => f.write_str("folding its constants overflows"),

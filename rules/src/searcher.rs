@@ -14,6 +14,14 @@ const MAX_PATCHES: usize = 8;
 /// egg's substitutions hold only classes, so the searcher leaves whole patches in the analysis for the applier.
 struct Driver(Arc<Rule>);
 
+impl Driver {
+    /// Tells it from the other way of a two-way rule, which has the same name.
+    fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+}
+
+/// The rule from left to right.
 pub fn egg_rewrite<'a>(rule: &Arc<Rule>) -> Rewrite<Term, Shapes<'a>> {
     Rewrite::new(rule.name().as_str(), Driver(rule.clone()), Driver(rule.clone())).expect("neither side has variables")
 }
@@ -31,7 +39,7 @@ impl<'a> Searcher<Term, Shapes<'a>> for Driver {
             return None;
         }
         let mut patches = vec![];
-        let is_new = &mut |hash| shapes.seen.borrow_mut().insert((name, hash));
+        let is_new = &mut |hash| shapes.seen.borrow_mut().insert((self.identity(), hash));
         let miss = find_patches(shapes.context, egraph, &self.0, eclass, is_new, &mut |patch| {
             if patch.graph.nodes.iter().any(|node| node.effect || node.attrs.regions().next().is_some()) {
                 return Err(crate::Reason::Declined(
@@ -47,7 +55,7 @@ impl<'a> Searcher<Term, Shapes<'a>> for Driver {
         if patches.is_empty() {
             return None;
         }
-        shapes.pending.borrow_mut().insert((name, eclass), patches);
+        shapes.pending.borrow_mut().insert((self.identity(), eclass), patches);
         Some(SearchMatches { eclass, substs: vec![Subst::default()], ast: None })
     }
 
@@ -70,7 +78,7 @@ impl<'a> Applier<Term, Shapes<'a>> for Driver {
         if egraph.analysis.fired.len() >= egraph.analysis.budget {
             return changed;
         }
-        for patch in egraph.analysis.pending.get_mut().remove(&(name, eclass)).unwrap_or_default() {
+        for patch in egraph.analysis.pending.get_mut().remove(&(self.identity(), eclass)).unwrap_or_default() {
             let source = egraph[eclass].data.node;
             egraph.analysis.notes.extend(patch.notes.iter().map(|note| (name, note.clone(), source)));
             let classes = Shapes::splice(egraph, &patch.graph, &patch.inputs, |_| (source, Some(name)));

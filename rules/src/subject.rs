@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use rulec_dsl::{Instance, Usage};
-use rulec_ir::{Info, Name};
+use rulec_ir::{Info, Name, Tensor};
 
 /// A node, seen from one of its results.
 #[derive(Clone, Debug)]
@@ -37,6 +37,11 @@ pub trait Subject {
     fn users(&self, id: Self::Id) -> Vec<Self::Id>;
 
     fn usage(&self, id: Self::Id) -> Usage;
+
+    /// The elements of a constant of any size. An e-graph has none, as one saturation serves all equal layers.
+    fn elements(&self, _id: Self::Id) -> Option<Tensor> {
+        None
+    }
 
     /// Whether `id` may be one of several roots that are replaced together.
     fn may_join(&self, _id: Self::Id) -> bool {

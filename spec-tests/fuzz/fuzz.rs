@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use rulec_dsl::ast::Item;
 use rulec_dsl::{File, Library, print_graph};
-use rulec_formats::{onnx, tensorflow};
+use rulec_formats::{Files, onnx, stablehlo, tensorflow};
 
 /// A library keeps every op instance that it is asked for, so it serves only this many inputs.
 const INPUTS_PER_LIBRARY: usize = 500;
@@ -25,10 +25,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         if *inputs % INPUTS_PER_LIBRARY == 0 {
             *library = Library::new(rulec_stdlib::FILES);
         }
-        rulec_runtime::with_deep_stack(|| match reader.as_str() {
+        rulec_session::with_deep_stack(|| match reader.as_str() {
             "rules" => rules(library, &text),
             "graph" => graph(library, &text),
-            "stablehlo" => drop(rulec_stablehlo::import(library, &text)),
+            "stablehlo" => drop(stablehlo::import(library, &text)),
             "onnx" => onnx_model(library, data),
             "tensorflow" => tensorflow_model(library, data),
             "checkpoint" => checkpoint(data),
@@ -55,7 +55,7 @@ fn graph(library: &mut Library, text: &str) {
     let Some(file) = checked(library, text) else { return };
     for key in library.items(file) {
         if let Ok(Item::Graph(item)) = library.parse(key)
-            && let Ok(graph) = library.build_graph(key, item, &item.result, None)
+            && let Ok(graph) = library.build_graph(key, item, &item.result)
         {
             print_graph(library, &graph, &mut |_| ("data".into(), 0));
         }
@@ -64,9 +64,9 @@ fn graph(library: &mut Library, text: &str) {
 
 fn onnx_model(library: &Library, data: &[u8]) {
     if let Ok(model) = onnx::from_bytes(data.to_vec())
-        && let Ok((graph, envelope)) = rulec_onnx::import(library, &model, &Default::default())
+        && let Ok((graph, envelope)) = onnx::import(library, &model, &Default::default())
     {
-        drop(rulec_onnx::export(library, &graph, &envelope));
+        drop(onnx::export(library, &graph, &envelope));
     }
 }
 
@@ -78,14 +78,10 @@ fn written<'a>(name: &'a str, data: &[u8]) -> &'a Path {
 }
 
 fn tensorflow_model(library: &Library, data: &[u8]) {
-    let (options, here) = (Default::default(), Path::new("."));
     let path = written(if data.starts_with(b"node") { "graph.pbtxt" } else { "saved_model.pb" }, data);
-    if let Ok(graph) = tensorflow::read_graph(path) {
-        drop(rulec_tensorflow::import_graph(library, &graph, &options));
-    } else if path.ends_with("saved_model.pb")
-        && let Ok(model) = tensorflow::read_saved_model(here)
-    {
-        drop(rulec_tensorflow::import_saved_model(library, &model, here, &options));
+    // Binary data may be either kind of model, and the name says which it is taken for.
+    for path in [path, written("graph.pb", data)] {
+        drop(tensorflow::read(library, &Files::default(), path, &Default::default()));
     }
 }
 
@@ -95,7 +91,7 @@ fn checkpoint(data: &[u8]) {
     let (shard, index) = rest.split_at(rest.len().min(u16::from_le_bytes(*length).into()));
     written("input.index", index);
     written("input.data-00000-of-00001", shard);
-    if let Ok(checkpoint) = tensorflow::Checkpoint::open(Path::new("input")) {
+    if let Ok(checkpoint) = tensorflow::Checkpoint::open(&Files::default(), Path::new("input")) {
         checkpoint.names().for_each(|name| drop((checkpoint.tensor(name), checkpoint.verify(name))));
     }
 }

@@ -5,5 +5,6 @@ mod clusters;
 mod items;
 mod random_devices;
 mod random_graph;
+mod random_pairs;
 mod random_runs;
 mod snapshots;

@@ -15,7 +15,9 @@ fn rewrite(path: &Path) -> Result<String, Error> {
     let text = fs::read_to_string(path).unwrap();
     let flag = |name: &str| text.lines().find_map(|line| line.strip_prefix(&format!("// {name}: ")).map(String::from));
     let numerics = if flag("numerics").as_deref() == Some("exact") { Numerics::Exact } else { Numerics::Rounding };
-    let options = Options { rules: vec![path.into()], pipeline: flag("pipeline"), numerics, ..Options::default() };
+    // Some cases show what becomes of a rule that is wrong.
+    let unverified = Options { rules: vec![path.into()], no_verify: true, ..Options::default() };
+    let options = Options { pipeline: flag("pipeline"), numerics, ..unverified.clone() };
     let mut model = Model::load_for_saving(path, &options)?;
     let opset = flag("opset").map(|opset| model.set_opset(opset.parse().unwrap())).transpose()?;
     let (model, report) = model.optimize(if opset.is_some() { Format::Onnx } else { Format::Graph })?;
@@ -24,7 +26,7 @@ fn rewrite(path: &Path) -> Result<String, Error> {
     let (first, second) = (folder.path().join("model.graph"), folder.path().join("again").join("model.graph"));
     model.save(&first)?;
     fs::create_dir(second.parent().unwrap()).unwrap();
-    Model::load(&first, &Options { rules: options.rules, ..Options::default() })?.save(&second)?;
+    Model::load(&first, &unverified)?.save(&second)?;
     let [first, second] = [first, second].map(|path| fs::read_to_string(path).unwrap());
     // Reading drops the comments, and may learn more facts from the ops that rules made.
     let code = |text: &str| -> Vec<String> {

@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use crate::convert::float_value;
-use crate::decode::{Compute, Form};
+use crate::convert::{float_bits, float_value};
+use crate::form::{Compute, Form};
 use crate::registers::{Class, Mask, Registers, Row, Slot, Type};
 
 const WORD: Type = Type::unsigned(32);
@@ -80,6 +80,9 @@ macro_rules! floats {
                     function(bits.map(|bits| <$float>::from_bits(bits as _))).to_bits() as _
                 })
             }
+            fn flushed(value: $float) -> $float {
+                if value.is_subnormal() { value * 0.0 } else { value }
+            }
             match (form.name, &form.modifiers[..]) {
                 ("add", ["rn"]) => apply(form, ty, |[a, b]| a + b),
                 ("sub", ["rn"]) => apply(form, ty, |[a, b]| a - b),
@@ -87,6 +90,8 @@ macro_rules! floats {
                 ("div", ["rn"]) => apply(form, ty, |[a, b]| a / b),
                 ("fma", ["rn"]) => apply(form, ty, |[a, b, c]| a.mul_add(b, c)),
                 ("rcp", ["rn"]) => apply(form, ty, |[a]| 1.0 / a),
+                ("rcp", ["approx", "ftz"]) => apply(form, ty, |[a]| flushed(1.0 / flushed(a))),
+                ("ex2", ["approx", "ftz"]) => apply(form, ty, |[a]| flushed(a.exp2())),
                 ("sqrt", ["rn"]) => apply(form, ty, |[a]| a.sqrt()),
                 ("neg", []) => apply(form, ty, |[a]| -a),
                 ("abs", []) => apply(form, ty, |[a]| a.abs()),
@@ -96,13 +101,8 @@ macro_rules! floats {
                     apply(form, ty, move |[a, b]| match (a.is_nan(), b.is_nan()) {
                         (true, _) | (_, true) if keeps_nan => <$float>::NAN,
                         (true, _) => b,
-                        (false, other) => {
-                            if other || a.total_cmp(&b).is_lt() == least {
-                                a
-                            } else {
-                                b
-                            }
-                        }
+                        (false, other) if other || a.total_cmp(&b).is_lt() == least => a,
+                        _ => b,
                     })
                 }
                 _ => None,
@@ -114,23 +114,25 @@ macro_rules! floats {
 floats!(single, f32);
 floats!(double, f64);
 
-/// LLVM leaves out the widening before an op that needs no rounding.
+/// LLVM leaves out the widening around an op wherever that gives the same result.
 fn half(form: &Form, ty: Type) -> Option<Compute> {
     const SIGN: u64 = 1 << 15;
+    // An f64 holds the exact result.
+    let exactly = |op: fn(f64, f64) -> f64| {
+        form.lanewise([ty; 2], move |[a, b]| float_bits(op(float_value(a, ty), float_value(b, ty)), ty))
+    };
     match (form.name, &form.modifiers[..]) {
+        ("add", ["rn"]) => exactly(|a, b| a + b),
+        ("sub", ["rn"]) => exactly(|a, b| a - b),
+        ("mul", ["rn"]) => exactly(|a, b| a * b),
         ("abs", []) => form.lanewise([ty], |[a]| a & !SIGN),
         ("neg", []) => form.lanewise([ty], |[a]| a ^ SIGN),
         ("min" | "max", ["NaN"]) => {
             let least = form.name == "min";
             form.lanewise([ty; 2], move |[a, b]| match [a, b].map(|bits| float_value(bits, ty)) {
                 [x, y] if x.is_nan() || y.is_nan() => !SIGN,
-                [x, y] => {
-                    if x.total_cmp(&y).is_lt() == least {
-                        a
-                    } else {
-                        b
-                    }
-                }
+                [x, y] if x.total_cmp(&y).is_lt() == least => a,
+                _ => b,
             })
         }
         _ => None,

@@ -4,10 +4,11 @@ use std::array::from_fn;
 
 use fastrand::Rng;
 
+use crate::background::Queue;
 use crate::decode::{Action, Kernel};
 use crate::memory::Memory;
 use crate::registers::{Mask, Registers, WARP};
-use crate::{Fault, Launch, Order};
+use crate::{Fault, Launch, Order, Traffic};
 
 /// Blocks differ little in how they use shared memory, so races are looked for in this many at each end of a grid.
 const WATCHED_BLOCKS: usize = 1;
@@ -17,6 +18,7 @@ struct Warp {
     registers: Registers,
     /// The next instruction of each set of lanes that has not left the kernel.
     paths: Vec<(usize, Mask)>,
+    copies: Queue,
 }
 
 fn arrange(items: &mut [usize], order: Order, rng: &mut Rng) {
@@ -27,7 +29,7 @@ fn arrange(items: &mut [usize], order: Order, rng: &mut Rng) {
     }
 }
 
-pub fn run_grid(kernel: &Kernel, launch: &Launch, allocations: &mut [Vec<u8>]) -> Result<(), Fault> {
+pub fn run_grid(kernel: &Kernel, launch: &Launch, allocations: &mut [Vec<u8>]) -> Result<Traffic, Fault> {
     let (blocks, threads) = (launch.blocks as usize, launch.threads as usize);
     if threads == 0 || threads % WARP != 0 || launch.threads > kernel.most_threads.unwrap_or(1024) {
         return Err(format!("{} cannot have {threads} threads in a block", kernel.name));
@@ -35,14 +37,14 @@ pub fn run_grid(kernel: &Kernel, launch: &Launch, allocations: &mut [Vec<u8>]) -
     if launch.parameters.len() != kernel.parameters.len() {
         return Err(format!("{} takes {} parameters", kernel.name, kernel.parameters.len()));
     }
-    let mut memory = Memory::new(launch.parameters, allocations, kernel.shared_bytes);
+    let mut memory = Memory::new(launch.parameters, allocations, launch.shared_bytes as usize);
     let start = |first_thread: usize| {
         let mut registers = kernel.registers.clone();
         for (position, &slot) in kernel.parameters.iter().enumerate() {
             registers.write(slot, Mask::MAX, &[memory.parameter(position); WARP]);
         }
         registers.write(kernel.thread, Mask::MAX, &from_fn(|lane| (first_thread + lane) as u64));
-        Warp { first_thread, registers, paths: vec![] }
+        Warp { first_thread, registers, paths: vec![], copies: Queue::default() }
     };
     let mut warps: Vec<Warp> = (0..threads).step_by(WARP).map(start).collect();
     let mut rng = Rng::with_seed(if let Order::Shuffled(seed) = launch.order { seed } else { 0 });
@@ -54,6 +56,7 @@ pub fn run_grid(kernel: &Kernel, launch: &Launch, allocations: &mut [Vec<u8>]) -
         for warp in &mut warps {
             warp.registers.write(kernel.block, Mask::MAX, &[block as u64; WARP]);
             warp.paths.push((0, Mask::MAX));
+            warp.copies = Queue::default();
         }
         while !warps[0].paths.is_empty() {
             arrange(&mut turns, launch.order, &mut rng);
@@ -64,7 +67,7 @@ pub fn run_grid(kernel: &Kernel, launch: &Launch, allocations: &mut [Vec<u8>]) -
             memory.pass_barrier();
         }
     }
-    Ok(())
+    Ok(memory.traffic)
 }
 
 impl Warp {
@@ -72,7 +75,12 @@ impl Warp {
     /// how paths come to meet again.
     fn advance(&mut self, kernel: &Kernel, memory: &mut Memory) -> Result<(), Fault> {
         let waits = |&(at, mask): &(usize, Mask)| {
-            mask != Mask::MAX && matches!(kernel.code[at].action, Action::Collective(_) | Action::Barrier)
+            use Action::{AwaitCopies, Barrier, CloseCopies, Collective, Matrices};
+            mask != Mask::MAX
+                && matches!(
+                    kernel.code[at].action,
+                    Collective(_) | Matrices(_) | CloseCopies | AwaitCopies(_) | Barrier
+                )
         };
         while let Some(&(first, _)) = self.paths.first() {
             let Some(position) = self.paths.iter().position(|path| !waits(path)) else {
@@ -86,12 +94,20 @@ impl Warp {
                     mask & if wanted { self.registers.holds(slot) } else { !self.registers.holds(slot) }
                 });
                 at += 1;
+                let (registers, first) = (&mut self.registers, self.first_thread);
+                let locate = |fault: Fault| format!("{fault}, at `{}`", kernel.listing[at - 1]);
                 match &instruction.action {
                     _ if active == 0 => {}
-                    Action::Compute(compute) | Action::Collective(compute) => compute(&mut self.registers, active),
-                    Action::Transfer(transfer) => transfer
-                        .run(&mut self.registers, active, self.first_thread, memory)
-                        .map_err(|fault| format!("{fault}, at `{}`", kernel.listing[at - 1]))?,
+                    Action::Compute(compute) | Action::Collective(compute) => compute(registers, active),
+                    Action::Transfer(transfer) => transfer.run(registers, active, first, memory).map_err(locate)?,
+                    Action::Matrices(load) => load.run(registers, first, memory).map_err(locate)?,
+                    Action::Count(count) => count.run(registers, active, first, memory).map_err(locate)?,
+                    Action::StartCopy(copy) => {
+                        self.copies.start(copy, registers, active, first, memory).map_err(locate)?
+                    }
+                    Action::CloseCopies => self.copies.close_group(),
+                    Action::AwaitCopies(left) => self.copies.wait(*left, memory).map_err(locate)?,
+                    Action::Nothing => {}
                     Action::Jump(target) if active == Mask::MAX => at = *target,
                     Action::Jump(target) => {
                         self.park(*target, active);

@@ -1,11 +1,16 @@
-//! Instructions that a whole warp does together: shuffles, and products on tensor cores.
+//! Instructions that a whole warp does together: shuffles, votes, and products on tensor cores with their loads.
 
 use std::array::from_fn;
 
-use half::f16;
+use half::{bf16, f16};
 
-use crate::decode::{Compute, Form};
-use crate::registers::{Registers, Row, Slot};
+use crate::Fault;
+use crate::form::{Compute, Form};
+use crate::memory::{Memory, Space};
+use crate::registers::{Mask, Registers, Row, Slot, WARP};
+
+/// The most steps of depth in one product.
+const DEPTH: usize = 32;
 
 pub fn shuffle(form: &Form) -> Option<Compute> {
     let [result, source, flips, limits, _] = form.plain().filter(|_| form.modifiers == ["sync", "bfly"])?;
@@ -20,35 +25,108 @@ pub fn shuffle(form: &Form) -> Option<Compute> {
     }))
 }
 
+pub fn vote(form: &Form) -> Option<Compute> {
+    let [result, condition, _] = form.plain().filter(|_| form.modifiers == ["sync", "all"])?;
+    Some(Box::new(move |registers, mask| {
+        let verdict = registers.holds(condition) == Mask::MAX;
+        registers.write_row(result.row, mask, &[verdict.into(); WARP]);
+    }))
+}
+
 /// `mma.sync` of 16 rows and 8 columns. Lanes come in fours: the group picks a row of A and the sums, or a column of
 /// B, and the place in the group picks the words of depth, or two columns of the sums.
 pub fn multiply(form: &Form) -> Option<Compute> {
-    let halves = match form.modifiers[..] {
-        ["sync", "aligned", "m16n8k8", "row", "col", "tf32", "tf32"] => false,
-        ["sync", "aligned", "m16n8k16", "row", "col"] if form.types.iter().map(|ty| ty.bits).eq([32, 16, 16, 32]) => {
-            true
-        }
-        _ => return None,
-    };
     let [results, a, b, sums] = &form.operands[..] else { return None };
-    let [results, a, sums]: [[Slot; 4]; 3] =
-        [results[..].try_into().ok()?, a[..].try_into().ok()?, sums[..].try_into().ok()?];
-    let b: [Slot; 2] = b[..].try_into().ok()?;
-    let numbers = move |word: u32| match halves {
-        true => [word as u16, (word >> 16) as u16].map(|bits| f16::from_bits(bits).to_f32()),
-        false => [f32::from_bits(word & !0x1fff), 0.0],
-    };
-    Some(Box::new(move |registers: &mut Registers, mask| {
-        let word = |slot: Slot, group: usize, word: usize| numbers(registers.0[slot.row][4 * group + word % 4]);
-        let left: [[_; 8]; 16] = from_fn(|row| from_fn(|at| word(a[row / 8 + at / 4 * 2], row % 8, at)));
-        let right: [[_; 8]; 8] = from_fn(|column| from_fn(|at| word(b[at / 4], column, at)));
+    let slots = (results[..].try_into().ok()?, a.clone(), b.clone(), sums[..].try_into().ok()?);
+    let tf32 = |word: u32| [f32::from_bits(word & !0x1fff)];
+    let halves = |word: u32| [word as u16, (word >> 16) as u16].map(|bits| f16::from_bits(bits).to_f32());
+    let brains = |word: u32| [word as u16, (word >> 16) as u16].map(|bits| bf16::from_bits(bits).to_f32());
+    // An f32 holds the sum of 32 products of bytes exactly.
+    let unsigned = |word: u32| word.to_le_bytes().map(f32::from);
+    let signed = |word: u32| word.to_le_bytes().map(|byte| f32::from(byte as i8));
+    let add_float = |sum: u32, product: f32| (f32::from_bits(sum) + product).to_bits();
+    let add_integer = |sum: u32, product: f32| sum.wrapping_add_signed(product as i32);
+    Some(match (form.opcode.strip_prefix("mma.sync.aligned.m16n8")?, a.len(), b.len()) {
+        ("k8.row.col.f32.tf32.tf32.f32", 4, 2) => product(slots, tf32, tf32, add_float),
+        ("k16.row.col.f32.f16.f16.f32", 4, 2) | ("k8.row.col.f32.f16.f16.f32", 2, 1) => {
+            product(slots, halves, halves, add_float)
+        }
+        ("k16.row.col.f32.bf16.bf16.f32", 4, 2) => product(slots, brains, brains, add_float),
+        ("k32.row.col.s32.u8.s8.s32", 4, 2) => product(slots, unsigned, signed, add_integer),
+        _ => return None,
+    })
+}
+
+/// `left` and `right` give the numbers in a word of each side.
+fn product<const N: usize>(
+    (results, a, b, sums): ([Slot; 4], Vec<Slot>, Vec<Slot>, [Slot; 4]),
+    left: impl Fn(u32) -> [f32; N] + Send + Sync + 'static,
+    right: impl Fn(u32) -> [f32; N] + Send + Sync + 'static,
+    add: impl Fn(u32, f32) -> u32 + Send + Sync + 'static,
+) -> Compute {
+    Box::new(move |registers: &mut Registers, mask| {
+        let (mut rows, mut columns) = ([[0f32; 16]; DEPTH], [[0f32; 8]; DEPTH]);
+        for lane in 0..WARP {
+            let (group, member) = (lane / 4, lane % 4);
+            for (number, slot) in a.iter().enumerate() {
+                for (part, value) in left(registers.0[slot.row][lane]).into_iter().enumerate() {
+                    rows[(number / 2 * 4 + member) * N + part][number % 2 * 8 + group] = value;
+                }
+            }
+            for (number, slot) in b.iter().enumerate() {
+                for (part, value) in right(registers.0[slot.row][lane]).into_iter().enumerate() {
+                    columns[(number * 4 + member) * N + part][group] = value;
+                }
+            }
+        }
+        let mut products = [[0f32; 8]; 16];
+        for (rows, columns) in rows.iter().zip(&columns).take(b.len() * 4 * N) {
+            for (line, row) in products.iter_mut().zip(rows) {
+                line.iter_mut().zip(columns).for_each(|(product, column)| *product += row * column);
+            }
+        }
         let totals: [Row; 4] = from_fn(|part| {
-            from_fn(|lane| {
-                let (row, column) = (lane / 4 + part / 2 * 8, lane % 4 * 2 + part % 2);
-                let products = left[row].as_flattened().iter().zip(right[column].as_flattened()).map(|(a, b)| a * b);
-                (f32::from_bits(registers.0[sums[part].row][lane]) + products.sum::<f32>()).to_bits()
-            })
+            let product = |lane: usize| products[lane / 4 + part / 2 * 8][lane % 4 * 2 + part % 2];
+            from_fn(|lane| add(registers.0[sums[part].row][lane], product(lane)))
         });
         results.iter().zip(&totals).for_each(|(result, total)| registers.write_row(result.row, mask, total));
-    }))
+    })
+}
+
+/// `ldmatrix` of four matrices. Each 8 lanes name the rows of one, which have 8 half words.
+pub struct Matrices {
+    results: [Slot; 4],
+    rows: Slot,
+    transposed: bool,
+}
+
+impl Matrices {
+    pub fn decode(form: &Form) -> Option<Matrices> {
+        let transposed = match form.opcode.strip_prefix("ldmatrix.sync.aligned.m8n8.x4.")? {
+            "shared.b16" => false,
+            "trans.shared.b16" => true,
+            _ => return None,
+        };
+        let ([results, rows], 0) = (&form.operands[..], form.displacement) else { return None };
+        Some(Matrices { results: results[..].try_into().ok()?, rows: rows[0], transposed })
+    }
+
+    /// `first` is the thread in lane 0.
+    pub fn run(&self, registers: &mut Registers, first: usize, memory: &mut Memory) -> Result<(), Fault> {
+        let mut rows = [[0u16; 8]; WARP];
+        for (lane, row) in rows.iter_mut().enumerate() {
+            let place = registers.0[self.rows.row][lane].into();
+            let (halves, _) = memory.reach(Space::Shared, place, 16, first + lane)?.as_chunks();
+            *row = from_fn(|at| u16::from_le_bytes(halves[at]));
+            // Several threads get a part of each row, so it takes two to stand for its readers.
+            [lane, lane ^ 1].into_iter().try_for_each(|reader| memory.touch(place, 16, first + reader, false))?;
+        }
+        for (result, matrix) in self.results.iter().zip(rows.chunks(8)) {
+            let half =
+                |line: usize, at: usize| u32::from(if self.transposed { matrix[at][line] } else { matrix[line][at] });
+            registers.0[result.row] =
+                from_fn(|lane| half(lane / 4, lane % 4 * 2) | half(lane / 4, lane % 4 * 2 + 1) << 16);
+        }
+        Ok(())
+    }
 }

@@ -1,8 +1,8 @@
 //! Moves and conversions.
 
-use half::f16;
+use half::{bf16, f16};
 
-use crate::decode::{Compute, Form};
+use crate::form::{Compute, Form};
 use crate::registers::{Class, Type, WARP};
 
 pub fn float_value(bits: u64, ty: Type) -> f64 {
@@ -13,7 +13,7 @@ pub fn float_value(bits: u64, ty: Type) -> f64 {
     }
 }
 
-fn float_bits(value: f64, ty: Type) -> u64 {
+pub fn float_bits(value: f64, ty: Type) -> u64 {
     match ty.bits {
         16 => f16::from_f64(value).to_bits().into(),
         32 => (value as f32).to_bits().into(),
@@ -58,6 +58,20 @@ pub fn mov(form: &Form) -> Option<Compute> {
 }
 
 pub fn cvt(form: &Form) -> Option<Compute> {
+    let (word, single) = (Type::unsigned(32), |bits: u64| f32::from_bits(bits as u32));
+    let pack = |narrow: fn(f32) -> u16| {
+        form.lanewise([word; 2], move |[high, low]| {
+            u64::from(narrow(single(high))) << 16 | u64::from(narrow(single(low)))
+        })
+    };
+    match form.opcode {
+        "cvt.rn.f16x2.f32" => return pack(|value| f16::from_f32(value).to_bits()),
+        "cvt.rn.bf16x2.f32" => return pack(|value| bf16::from_f32(value).to_bits()),
+        "cvt.rna.tf32.f32" => {
+            return form.lanewise([word], move |[a]| if single(a).is_finite() { (a + 0x1000) & !0x1fff } else { a });
+        }
+        _ => {}
+    }
     let [to, from] = form.types[..] else { return None };
     let round: fn(f64) -> f64 = match form.modifiers[..] {
         [] | ["rn"] => |value| value,

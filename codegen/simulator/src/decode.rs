@@ -2,19 +2,26 @@
 
 use std::collections::HashMap;
 
-use crate::memory::Transfer;
-use crate::registers::{Mask, Registers, Slot, Type, WARP};
+use crate::background::Copy;
+use crate::collective::Matrices;
+use crate::form::{Compute, Form};
+use crate::memory::{Count, Transfer};
+use crate::registers::{Registers, Slot, Type, WARP};
 use crate::syntax::{self, Entry};
 use crate::{Fault, arithmetic, collective, convert};
-
-/// Computes registers from registers, in some lanes.
-pub type Compute = Box<dyn Fn(&mut Registers, Mask) + Send + Sync>;
 
 pub enum Action {
     Compute(Compute),
     /// One that waits for every lane of the warp.
     Collective(Compute),
     Transfer(Transfer),
+    Matrices(Matrices),
+    Count(Count),
+    StartCopy(Copy),
+    CloseCopies,
+    AwaitCopies(usize),
+    /// Launches and blocks run one after another here, so what only orders them has nothing to do.
+    Nothing,
     Jump(usize),
     Barrier,
     Exit,
@@ -37,17 +44,6 @@ pub struct Kernel {
     pub parameters: Vec<Slot>,
     pub thread: Slot,
     pub block: Slot,
-    pub shared_bytes: usize,
-}
-
-/// An opcode and its operands, with every name resolved.
-pub struct Form<'a> {
-    pub name: &'a str,
-    pub modifiers: Vec<&'a str>,
-    pub types: Vec<Type>,
-    pub operands: Vec<Vec<Slot>>,
-    /// What an address adds to its register.
-    pub displacement: u64,
 }
 
 #[derive(Default)]
@@ -57,7 +53,6 @@ struct Names<'a> {
     declared: HashMap<&'a str, bool>,
     labels: HashMap<&'a str, usize>,
     registers: Registers,
-    shared_bytes: usize,
 }
 
 impl Kernel {
@@ -88,7 +83,6 @@ impl Kernel {
             parameters,
             thread,
             block,
-            shared_bytes: names.shared_bytes,
         })
     }
 }
@@ -110,14 +104,8 @@ impl<'a> Names<'a> {
                 self.declared
                     .extend(names.iter().filter_map(|name| Some((name.split('<').next()?, ty.ends_with("64")))));
             }
-            [".shared", ".align", alignment, ".b8", array] => {
-                let (name, size) = array.strip_suffix(']')?.split_once('[')?;
-                // The least aligned place that the declaration allows.
-                let alignment: usize = alignment.parse().ok().filter(|alignment| *alignment > 0)?;
-                let start = self.shared_bytes.next_multiple_of(16) + alignment % 16;
-                self.shared_bytes = start + size.parse::<usize>().ok()?;
-                self.define(name, true, start as u64);
-            }
+            // All of the block's shared memory, whose size the launch gives.
+            [".shared", ".align", "16", ".b8", array] => drop(self.define(array.strip_suffix("[]")?, true, 0)),
             _ => return None,
         }
         Some(())
@@ -143,17 +131,21 @@ impl<'a> Names<'a> {
             None => (None, text),
         };
         let (opcode, operands) = split(text);
-        let mut modifiers: Vec<&str> = opcode.split('.').collect();
-        let action = match modifiers.remove(0) {
-            "bra" => Action::Jump(*self.labels.get(operands.trim())?),
+        let action = match opcode {
+            "bra" | "bra.uni" => Action::Jump(*self.labels.get(operands.trim())?),
             "ret" | "exit" => Action::Exit,
-            "bar" | "barrier" if modifiers.contains(&"sync") && operands.trim() == "0" => Action::Barrier,
-            name => self.form(name, modifiers, operands)?.action()?,
+            "bar.sync" | "barrier.sync" if operands.trim() == "0" => Action::Barrier,
+            "cp.async.commit_group" => Action::CloseCopies,
+            "cp.async.wait_group" => Action::AwaitCopies(operands.trim().parse().ok()?),
+            "fence.acq_rel.gpu" | "griddepcontrol.wait" | "griddepcontrol.launch_dependents" => Action::Nothing,
+            _ => self.form(opcode, operands)?.action(&self.registers)?,
         };
         Some(Instruction { guard, action })
     }
 
-    fn form(&mut self, name: &'a str, mut modifiers: Vec<&'a str>, text: &'a str) -> Option<Form<'a>> {
+    fn form(&mut self, opcode: &'a str, text: &'a str) -> Option<Form<'a>> {
+        let mut modifiers: Vec<&str> = opcode.split('.').collect();
+        let name = modifiers.remove(0);
         let types = modifiers.iter().filter_map(|modifier| Type::parse(modifier)).collect();
         modifiers.retain(|modifier| Type::parse(modifier).is_none());
         let (mut operands, mut displacement) = (vec![], 0);
@@ -167,41 +159,26 @@ impl<'a> Names<'a> {
             }
             operands.push(slots);
         }
-        Some(Form { name, modifiers, types, operands, displacement })
+        Some(Form { opcode, name, modifiers, types, operands, displacement })
     }
 }
 
 impl Form<'_> {
-    fn action(&self) -> Option<Action> {
+    /// `registers` has the immediates.
+    fn action(&self, registers: &Registers) -> Option<Action> {
         Some(match self.name {
             "ld" if self.modifiers == ["param"] => Action::Compute(convert::parameter(self)?),
             "ld" | "st" => Action::Transfer(Transfer::decode(self)?),
             _ if self.displacement != 0 => return None,
+            "ldmatrix" => Action::Matrices(Matrices::decode(self)?),
+            "atom" => Action::Count(Count::decode(self)?),
+            "cp" => Action::StartCopy(Copy::decode(self, registers)?),
+            "vote" => Action::Collective(collective::vote(self)?),
             "shfl" => Action::Collective(collective::shuffle(self)?),
             "mma" => Action::Collective(collective::multiply(self)?),
             "mov" => Action::Compute(convert::mov(self)?),
             "cvt" => Action::Compute(convert::cvt(self)?),
             _ => Action::Compute(arithmetic::decode(self)?),
         })
-    }
-
-    /// The operands, if there are `N` and none is in braces.
-    pub fn plain<const N: usize>(&self) -> Option<[Slot; N]> {
-        self.operands.concat().try_into().ok().filter(|_| self.operands.len() == N)
-    }
-
-    /// An instruction that sets its first operand to `function` of the others, which are read as `types`.
-    pub fn lanewise<const N: usize>(
-        &self,
-        types: [Type; N],
-        function: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
-    ) -> Option<Compute> {
-        let slots = Some(self.operands.concat()).filter(|slots| slots.len() == N + 1)?;
-        let (result, sources): (Slot, [Slot; N]) = (slots[0], slots[1..].try_into().ok()?);
-        Some(Box::new(move |registers, mask| {
-            let values: [_; N] = std::array::from_fn(|n| registers.read(sources[n], types[n]));
-            let results = std::array::from_fn(|lane| function(std::array::from_fn(|n| values[n][lane])));
-            registers.write(result, mask, &results);
-        }))
     }
 }

@@ -1,14 +1,30 @@
 //! Loads and stores, each checked for its bounds and alignment, and in shared memory for races.
 
-use crate::decode::Form;
+use crate::form::Form;
 use crate::registers::{Mask, Registers, Slot, Type, WARP, lanes_in};
-use crate::{Fault, Parameter};
+use crate::{Fault, Parameter, Traffic};
+
+/// It reads as NaN.
+pub const POISON: u8 = 0xff;
 
 /// A pointer carries the position of its parameter above this many bits, so it cannot stray into another buffer.
 const REGION_BITS: u32 = 44;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    Shared,
+}
+
+/// `atom.inc` on a counter in global memory.
+pub struct Count {
+    result: Slot,
+    counter: Slot,
+    last: Slot,
+}
+
 pub struct Transfer {
-    shared: bool,
+    space: Space,
     stores: bool,
     ty: Type,
     values: Vec<Slot>,
@@ -30,6 +46,7 @@ pub struct Memory<'a> {
     shared: Vec<u8>,
     /// Empty unless races are looked for.
     touches: Vec<Touch>,
+    pub traffic: Traffic,
 }
 
 fn region_of(address: u64) -> u64 {
@@ -38,7 +55,7 @@ fn region_of(address: u64) -> u64 {
 
 impl<'a> Memory<'a> {
     pub fn new(parameters: &'a [Parameter], allocations: &'a mut [Vec<u8>], shared_bytes: usize) -> Memory<'a> {
-        Memory { parameters, allocations, shared: vec![0; shared_bytes], touches: vec![] }
+        Memory { parameters, allocations, shared: vec![0; shared_bytes], touches: vec![], traffic: Traffic::default() }
     }
 
     /// What the kernel sees of a parameter.
@@ -53,7 +70,7 @@ impl<'a> Memory<'a> {
 
     /// Shared memory starts full of NaN.
     pub fn start_block(&mut self, looks_for_races: bool) {
-        self.shared.fill(0xff);
+        self.shared.fill(POISON);
         self.touches.clear();
         self.touches.resize(if looks_for_races { self.shared.len() } else { 0 }, Touch::default());
     }
@@ -72,6 +89,73 @@ impl<'a> Memory<'a> {
         let bytes = self.allocations.get_mut(*allocation)?.get_mut(buffer.clone())?;
         Some((bytes, (region << REGION_BITS) + buffer.start as u64))
     }
+
+    /// All that `address` may reach, and the address of its start.
+    fn region(&mut self, space: Space, address: u64, thread: usize) -> Result<(&mut [u8], u64), Fault> {
+        match space {
+            Space::Shared => Ok((&mut self.shared[..], 0)),
+            Space::Global => self
+                .buffer_of(address)
+                .ok_or_else(|| format!("thread {thread} goes out of bounds, far from any buffer")),
+        }
+    }
+
+    /// The bytes of one thread's access.
+    pub fn reach(&mut self, space: Space, address: u64, size: usize, thread: usize) -> Result<&mut [u8], Fault> {
+        let (bytes, start) = self.region(space, address, thread)?;
+        let place = check(space, address, size, (start, bytes.len()), thread)?;
+        Ok(&mut bytes[place as usize..][..size])
+    }
+
+    /// Notes an access to shared memory, and fails if it races with another.
+    pub fn touch(&mut self, place: u64, size: usize, thread: usize, stores: bool) -> Result<(), Fault> {
+        let thread = thread as u16;
+        for touch in self.touches.iter_mut().skip(place as usize).take(size) {
+            let readers = if stores { touch.readers } else { [None; 2] };
+            if let Some(other) = readers.into_iter().chain([touch.writer]).flatten().find(|other| *other != thread) {
+                return Err(format!(
+                    "threads {other} and {thread} race on shared memory, with no barrier between them"
+                ));
+            }
+            if stores {
+                touch.writer = Some(thread);
+            } else if touch.readers[0] != Some(thread) {
+                touch.readers = [Some(thread), touch.readers[0]];
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The place of an access in a region with this start and length, if it lies inside and is aligned.
+#[inline]
+fn check(space: Space, address: u64, size: usize, (start, length): (u64, usize), thread: usize) -> Result<u64, Fault> {
+    let place = address.wrapping_sub(start);
+    let fault = match place >= (length as u64 + 1).saturating_sub(size as u64) {
+        true => "out of bounds",
+        false if address & (size as u64 - 1) != 0 => "misaligned",
+        false => return Ok(place),
+    };
+    let kind = if space == Space::Shared { "shared memory" } else { "a buffer" };
+    Err(format!("thread {thread} is {fault}, with {size} bytes at {} in {kind} of {length}", place as i64))
+}
+
+impl Count {
+    pub fn decode(form: &Form) -> Option<Count> {
+        let [result, counter, last] = form.plain()?;
+        (form.opcode == "atom.global.inc.u32" && form.displacement == 0).then_some(Count { result, counter, last })
+    }
+
+    pub fn run(&self, registers: &mut Registers, mask: Mask, first: usize, memory: &mut Memory) -> Result<(), Fault> {
+        let counters = registers.read(self.counter, Type::unsigned(64));
+        for lane in lanes_in(mask) {
+            let word = &mut memory.reach(Space::Global, counters[lane], 4, first + lane)?.as_chunks_mut().0[0];
+            let old = u32::from_le_bytes(*word);
+            *word = if old >= registers.0[self.last.row][lane] { 0 } else { old + 1 }.to_le_bytes();
+            registers.0[self.result.row][lane] = old;
+        }
+        Ok(())
+    }
 }
 
 impl Transfer {
@@ -82,8 +166,9 @@ impl Transfer {
         let ([first, second], stores) = (<&[_; 2]>::try_from(&form.operands[..]).ok()?, form.name == "st");
         let (values, address) = if stores { (second, first) } else { (first, second) };
         let known = ty.bits >= 8 && matches!((rest, values.len()), ([], 1) | (["v2"], 2) | (["v4"], 4));
-        let (shared, displacement) = (*space == "shared", form.displacement);
-        known.then(|| Transfer { shared, stores, ty, values: values.clone(), base: address[0], displacement })
+        let space = if *space == "shared" { Space::Shared } else { Space::Global };
+        let displacement = form.displacement;
+        known.then(|| Transfer { space, stores, ty, values: values.clone(), base: address[0], displacement })
     }
 
     /// `first` is the thread in lane 0.
@@ -91,7 +176,7 @@ impl Transfer {
         let size = self.values.len() * self.ty.bits as usize / 8;
         let mut places = registers.read(self.base, Type::unsigned(if self.base.wide { 64 } else { 32 }));
         let lead = mask.trailing_zeros() as usize;
-        if !self.shared {
+        if self.space == Space::Global {
             // LLVM may turn a choice between two loads into one between two pointers.
             let elsewhere = lanes_in(mask).filter(|&lane| region_of(places[lane]) != region_of(places[lead]));
             if let others @ 1.. = elsewhere.fold(0, |others: Mask, lane| others | 1 << lane) {
@@ -100,31 +185,21 @@ impl Transfer {
                     .try_for_each(|mask| self.run(registers, mask, first, memory));
             }
         }
-        let (bytes, start) = match self.shared {
-            true => (&mut memory.shared[..], 0),
-            false => memory
-                .buffer_of(places[lead].wrapping_add(self.displacement))
-                .ok_or_else(|| format!("thread {} goes out of bounds, far from any buffer", first + lead))?,
-        };
-        places = places.map(|base| base.wrapping_add(self.displacement).wrapping_sub(start));
-        let (length, end) = (bytes.len(), (bytes.len() as u64 + 1).saturating_sub(size as u64));
-        let is_misaligned = |place: u64| place.wrapping_add(start) & (size as u64 - 1) != 0;
-        if let Some(lane) = lanes_in(mask).find(|&lane| places[lane] >= end || is_misaligned(places[lane])) {
-            let (place, kind) = (places[lane], if self.shared { "shared memory" } else { "a buffer" });
-            let fault = if place >= end { "out of bounds" } else { "misaligned" };
-            let thread = first + lane;
-            return Err(format!(
-                "thread {thread} is {fault}, with {size} bytes at {} in {kind} of {length}",
-                place as i64
-            ));
+        places = places.map(|base| base.wrapping_add(self.displacement));
+        if self.space == Space::Global {
+            memory.traffic.count(mask, &places, size);
+        }
+        let (bytes, start) = memory.region(self.space, places[lead], first + lead)?;
+        for lane in lanes_in(mask) {
+            places[lane] = check(self.space, places[lane], size, (start, bytes.len()), first + lane)?;
         }
         match self.ty.bits {
             32 if !self.stores && !self.values[0].wide => self.load_words(registers, mask, bytes, &places),
             _ => self.copy(registers, mask, bytes, &places),
         }
-        if self.shared && !memory.touches.is_empty() {
+        if self.space == Space::Shared && !memory.touches.is_empty() {
             for lane in lanes_in(mask) {
-                self.touch(&mut memory.touches[places[lane] as usize..][..size], (first + lane) as u16)?;
+                memory.touch(places[lane], size, first + lane, self.stores)?;
             }
         }
         Ok(())
@@ -156,22 +231,5 @@ impl Transfer {
                 registers.write(slot, mask, &values);
             }
         }
-    }
-
-    fn touch(&self, touches: &mut [Touch], thread: u16) -> Result<(), Fault> {
-        for touch in touches {
-            let readers = if self.stores { touch.readers } else { [None; 2] };
-            if let Some(other) = readers.into_iter().chain([touch.writer]).flatten().find(|other| *other != thread) {
-                return Err(format!(
-                    "threads {other} and {thread} race on shared memory, with no barrier between them"
-                ));
-            }
-            if self.stores {
-                touch.writer = Some(thread);
-            } else if touch.readers[0] != Some(thread) {
-                touch.readers = [Some(thread), touch.readers[0]];
-            }
-        }
-        Ok(())
     }
 }

@@ -16,7 +16,7 @@ pub fn entries(ptx: &str) -> Result<Vec<Entry>, Fault> {
     let lines = ptx.lines().map(|line| line.split("//").next().unwrap_or_default());
     let text = lines.collect::<Vec<_>>().join(" ").replace('\t', " ");
     let mut pieces = text.split(".entry ");
-    // Shared arrays that LLVM has left outside their kernels.
+    // Shared memory is declared before the kernels.
     let outer =
         pieces.next().unwrap_or_default().split(';').filter_map(|text| text.find(".shared").map(|at| &text[at..]));
     let outer: Vec<&str> = outer.collect();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rulec_ir::Dim;
 
-use super::div_ceil;
+use crate::fuse::div_ceil;
 use crate::kernel::{Builder, Val, coordinates};
 
 /// A run of this many steps needs no loop of its own.

@@ -9,26 +9,22 @@ mod normalise;
 mod panel;
 mod probe;
 mod product;
+mod scheduler;
 mod sort;
 mod sweep;
 mod tile;
 mod weights;
 
 use indexmap::{IndexMap, IndexSet};
-use rulec_ir::{Dim, OpError};
+use rulec_ir::{Dim, Graph};
 
 pub use self::probe::probe;
-use self::weights::{Layout, Packed};
-use crate::fuse::{ByteProducts, Formula, Fusion, Kind, Stage};
-use crate::kernel::{Builder, Kernel};
+use self::scheduler::Scheduler;
+use crate::fuse::{self, Abilities, ByteProducts, Kind, Stage};
 use crate::plan::{Launch, Plan};
-use crate::{Target, arena};
+use crate::{CodegenError, Compiled, Cpu, Kernels, arena};
 
-fn div_ceil(size: &Dim, divisor: usize) -> Dim {
-    (size + &(divisor - 1).into()).floor_div(&divisor.into())
-}
-
-pub fn byte_products(target: &Target) -> ByteProducts {
+fn byte_products(target: &Cpu) -> ByteProducts {
     let wide = target.vector_bits() == 512;
     if target.has(if wide { "+avx512vnni" } else { "+avxvnni" }) {
         ByteProducts::Any
@@ -39,31 +35,18 @@ pub fn byte_products(target: &Target) -> ByteProducts {
     }
 }
 
-struct Scheduler<'a> {
-    fusion: &'a Fusion,
-    target: &'a Target,
-    plan: Plan,
-    kernels: IndexSet<Kernel>,
-    /// The matrices that are packed already.
-    packed: IndexMap<(Formula, Layout), Packed>,
-}
-
-pub fn schedule(fusion: &Fusion, target: &Target) -> Result<(Plan, IndexSet<Kernel>), OpError> {
-    let plan = Plan {
-        inputs: fusion.inputs.clone(),
-        outputs: fusion.outputs.clone(),
-        facts: fusion.facts.clone(),
-        extents: fusion.extents.clone(),
-        buffers: fusion.storage.iter().map(|storage| storage.home.clone()).collect(),
-        in_place: in_place::pairs(fusion),
-        ..Plan::default()
-    };
-    let mut scheduler = Scheduler { fusion, target, plan, kernels: IndexSet::new(), packed: IndexMap::new() };
+/// Compiles a typed graph of inputs, constants and nodes that [`supports`](crate::supports) accepts.
+pub fn compile(graph: &Graph, target: &Cpu) -> Result<Compiled, CodegenError> {
+    // The keys and values of a wider head would not fit a thread's own memory.
+    let abilities = Abilities { byte_products: byte_products(target), widest_head: 256, ..Abilities::default() };
+    let fusion = fuse::fuse(graph, abilities)?;
+    let plan = Plan { in_place: in_place::pairs(&fusion), ..fusion.empty_plan() };
+    let mut scheduler = Scheduler { fusion: &fusion, target, plan, kernels: IndexSet::new(), packed: IndexMap::new() };
     let handed_on = fusion.handed_on();
     for stage in &fusion.stages {
-        if handed_on[stage.target.buffer.index()] && scheduler.rearranges_weights(stage) {
-            scheduler.plan.buffers[stage.target.buffer.index()] =
-                scheduler.room(stage.target.dtype, &stage.formula.shape)?;
+        let buffer = stage.target.buffer.index();
+        if handed_on[buffer] && scheduler.plan.rearranges_weights(&fusion, stage) {
+            scheduler.plan.buffers[buffer] = scheduler.room(stage.target.dtype, &stage.formula.shape)?;
             scheduler.prepare(stage);
         } else {
             scheduler.stage(stage)?;
@@ -73,24 +56,11 @@ pub fn schedule(fusion: &Fusion, target: &Target) -> Result<(Plan, IndexSet<Kern
     plan.kernels = kernels.len();
     plan.scratch = kernels.iter().map(|kernel| kernel.scratch).max().unwrap_or(0);
     arena::place(&mut plan, |buffer| fusion.storage[buffer.index()].bytes());
-    Ok((plan, kernels))
+    Ok(Compiled { plan, kernels: Kernels(Vec::from_iter(kernels)), constants: fusion.constants })
 }
 
 impl Scheduler<'_> {
-    fn builder(&self) -> Builder {
-        Builder::new(self.target.has("+f16c") || self.target.has("+neon"))
-    }
-
-    /// Whether it fills a buffer with the same elements in every run, and with few more than it reads.
-    fn rearranges_weights(&self, Stage { kind, formula, target, .. }: &Stage) -> bool {
-        let read = formula.views().fold(Dim::ZERO, |sum, view| &sum + &view.at.reach(&formula.shape));
-        matches!(kind, Kind::Map)
-            && self.is_constant(formula)
-            && formula.count() == self.fusion.storage[target.buffer.index()].count
-            && formula.count().surely_le(&(&read * &2usize.into()))
-    }
-
-    fn stage(&mut self, stage: &Stage) -> Result<(), OpError> {
+    fn stage(&mut self, stage: &Stage) -> Result<(), CodegenError> {
         let (k, lanes) = (self.builder(), self.target.lanes(stage.formula.dtype()));
         let tasks = match &stage.kind {
             Kind::Map => sweep::map(&k, &self.without_gathers(stage)?, lanes),
@@ -110,14 +80,9 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    fn without_gathers(&mut self, stage: &Stage) -> Result<Stage, OpError> {
+    fn without_gathers(&mut self, stage: &Stage) -> Result<Stage, CodegenError> {
         let innermost = stage.target.at.strides.iter().position(|stride| *stride == Dim::ONE);
         let formula = innermost.map(|axis| self.with_constants_along(&stage.formula, axis)).transpose()?;
         Ok(Stage { formula: formula.unwrap_or_else(|| stage.formula.clone()), ..stage.clone() })
-    }
-
-    fn launch(&mut self, k: Builder, tasks: Dim, label: String, flops: Dim, bytes: Dim) -> Launch {
-        let (kernel, arguments) = k.finish();
-        Launch { label, kernel: self.kernels.insert_full(kernel).0, arguments, tasks, flops, bytes, guard: None }
     }
 }

@@ -3,34 +3,26 @@
 
 use rulec_ir::{DType, Dim, Unary};
 
-use super::sweep::{chained, sum_dtype};
+use super::sweep::chained;
 use crate::fuse::{Formula, Stage};
-use crate::kernel::{Builder, Lanes, Point, Val, coordinates, decay, fold_lanes, unary};
+use crate::kernel::{Builder, Lanes, Point, Val, coordinates, decay, fold_lanes, greater, sum_dtype, unary};
 
 struct Row<'k, 's> {
     k: &'k Builder,
     stage: &'s Stage,
     at: Vec<Val<'k>>,
+    length: &'s Dim,
     lanes: usize,
 }
 
 fn for_rows<'k>(k: &'k Builder, stage: &Stage, lanes: usize, body: impl FnOnce(Row<'k, '_>)) -> Dim {
-    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
-    let rows = &stage.formula.shape[..split];
-    let lanes = if stage.formula.shape[split] == Dim::ONE { 1 } else { chained(lanes, &stage.formula.shape[split]) };
-    k.for_tasks(|task| body(Row { k, stage: &stage, at: coordinates(task, rows), lanes }));
+    let (stage, rows, length) = &stage.in_lines();
+    let lanes = if *length == Dim::ONE { 1 } else { chained(lanes, length) };
+    k.for_tasks(|task| body(Row { k, stage, at: coordinates(task, rows), length, lanes }));
     Dim::product(rows)
 }
 
 impl<'k> Row<'k, '_> {
-    fn length(&self) -> &Dim {
-        &self.stage.formula.shape[self.at.len()]
-    }
-
-    fn number(&self, value: f64) -> Val<'k> {
-        self.k.bits(self.stage.formula.dtype(), 0).like(value)
-    }
-
     /// Combines what `value` gives over the row.
     fn fold(
         &self,
@@ -39,9 +31,9 @@ impl<'k> Row<'k, '_> {
         value: impl Fn(&Point<'k>) -> Val<'k>,
     ) -> Val<'k> {
         let k = self.k;
-        let all = k.int(0)..k.dim(self.length());
+        let all = k.int(0)..k.dim(self.length);
         let totals =
-            k.fold_vectors(all, self.length(), self.lanes, &[identity.splat(self.lanes)], |column, lanes, totals| {
+            k.fold_vectors(all, self.length, self.lanes, &[identity.splat(self.lanes)], |column, lanes, totals| {
                 vec![step(totals[0], lanes.fill(value(&Point::in_row(&self.at, column, lanes)), identity))]
             });
         fold_lanes(totals[0], step)
@@ -49,7 +41,7 @@ impl<'k> Row<'k, '_> {
 
     fn sum(&self, value: impl Fn(&Point<'k>) -> Val<'k>) -> Val<'k> {
         let dtype = self.stage.formula.dtype();
-        let wide = sum_dtype(dtype, self.length());
+        let wide = sum_dtype(dtype, self.length, 1);
         self.fold(self.k.bits(wide, 0), |a, b| a + b, |point| value(point).convert(wide)).convert(dtype)
     }
 
@@ -60,7 +52,7 @@ impl<'k> Row<'k, '_> {
 
     /// Replaces each element of the target.
     fn update(&self, new: impl Fn(Val<'k>, Val<'k>, Lanes<'k>) -> Val<'k>) {
-        self.k.for_vectors(self.k.int(0)..self.k.dim(self.length()), self.length(), self.lanes, |column, lanes| {
+        self.k.for_vectors(self.k.int(0)..self.k.dim(self.length), self.length, self.lanes, |column, lanes| {
             let point = Point::in_row(&self.at, column, lanes);
             self.keep(&point, new(point.load(&self.stage.target), column, lanes));
         });
@@ -70,15 +62,11 @@ impl<'k> Row<'k, '_> {
 pub fn softmax(k: &Builder, stage: &Stage, lanes: usize) -> Dim {
     for_rows(k, stage, lanes, |row| {
         let Stage { formula, target, .. } = row.stage;
-        // This maximum passes over a NaN, which reaches every result through the sum anyway.
-        let peak = row.fold(
-            row.number(f64::NEG_INFINITY),
-            |a, b| a.unless(b.gt(a), b),
-            |point| row.keep(point, point.evaluate(formula)),
-        );
+        let lowest = k.number(formula.dtype(), f64::NEG_INFINITY);
+        let peak = row.fold(lowest, greater, |point| row.keep(point, point.evaluate(formula)));
         let exp = |x| if formula.dtype() == DType::F32 { decay(x) } else { unary(Unary::Exp, x) };
         let total = row.sum(|point| row.keep(point, exp(point.load(target) - peak)));
-        let factor = row.number(1.0) / total;
+        let factor = k.number(formula.dtype(), 1.0) / total;
         row.update(|value, _, _| value * factor);
     })
 }
@@ -86,13 +74,15 @@ pub fn softmax(k: &Builder, stage: &Stage, lanes: usize) -> Dim {
 pub fn layer_norm(k: &Builder, stage: &Stage, epsilon: f64, scale: &Formula, shift: &Formula, lanes: usize) -> Dim {
     for_rows(k, stage, lanes, |row| {
         let Stage { formula, target, .. } = row.stage;
-        let count = k.dim(row.length()).convert(formula.dtype());
-        let mean = row.sum(|point| row.keep(point, point.evaluate(formula))) / count;
+        let count = k.dim(row.length).convert(formula.dtype());
+        let rough = row.sum(|point| row.keep(point, point.evaluate(formula))) / count;
+        // A row of equal numbers has no deviation to hide an error in its mean.
+        let mean = rough + row.sum(|point| point.load(target) - rough) / count;
         let squares = row.sum(|point| {
             let centred = point.load(target) - mean;
             centred * centred
         });
-        let factor = row.number(1.0) / unary(Unary::Sqrt, squares / count + epsilon);
+        let factor = k.number(formula.dtype(), 1.0) / unary(Unary::Sqrt, squares / count + epsilon);
         row.update(|value, column, lanes| {
             let point = Point::in_row(&[], column, lanes);
             ((value - mean) * factor).mul_add(point.evaluate(scale), point.evaluate(shift))

@@ -1,30 +1,31 @@
 //! A plan that only shows how fast the machine can multiply, and read its memory.
 
-use indexmap::IndexSet;
 use rulec_ir::{DType::F32, Dim};
 
 use super::tile::Tile;
-use crate::Target;
 use crate::fuse::Words;
-use crate::kernel::{Array, Builder, Kernel, Lanes, Val};
+use crate::kernel::{Array, Builder, Lanes, Val};
 use crate::plan::{Buffer, BufferId, Launch, Plan};
+use crate::{Compiled, Cpu, Kernels};
 
 /// Together they touch 256 MiB, which is more than caches hold.
 const TASKS: usize = 1 << 10;
 const ELEMENTS: usize = 1 << 16;
 const ROUNDS: usize = 1 << 13;
 
-pub fn probe(target: &Target) -> (Plan, IndexSet<Kernel>) {
+/// A plan with no inputs or outputs, whose launches reach the machine's greatest rates of flops and bytes.
+pub fn probe(target: &Cpu) -> Compiled {
     let Tile { rows, vectors, lanes, .. } = Tile::choose(target, F32, Words::Whole, &Dim::from(ELEMENTS));
     let (count, all) = (rows * vectors, Lanes::all(lanes));
     let (buffers, arena) = (vec![Buffer::Arena { offset: Dim::ZERO }], vec![(4 * TASKS * ELEMENTS).into()]);
-    let (mut plan, mut kernels) = (Plan { buffers, arena, ..Plan::default() }, IndexSet::new());
+    let (mut plan, mut kernels) = (Plan { buffers, arena, ..Plan::default() }, vec![]);
     let mut add = |label: &str, [flops, bytes]: [usize; 2], task: &dyn for<'k> Fn(Array<'k>, Val<'k>)| {
         let k = Builder::new(false);
         k.for_tasks(|number| task(k.array(BufferId(0), F32, &Dim::ZERO), number * ELEMENTS));
         let ((kernel, arguments), [tasks, flops, bytes]) =
             (k.finish(), [1, flops, bytes].map(|each| (TASKS * each).into()));
-        let kernel = kernels.insert_full(kernel).0;
+        kernels.push(kernel);
+        let kernel = kernels.len() - 1;
         plan.launches.push(Launch { label: label.into(), kernel, arguments, tasks, flops, bytes, guard: None });
     };
     add("write", [0, 4 * ELEMENTS], &|memory, start| {
@@ -47,5 +48,5 @@ pub fn probe(target: &Target) -> (Plan, IndexSet<Kernel>) {
             memory.store(start + number * lanes, all, sum);
         }
     });
-    (Plan { kernels: kernels.len(), ..plan }, kernels)
+    Compiled { plan: Plan { kernels: kernels.len(), ..plan }, kernels: Kernels(kernels), constants: vec![] }
 }

@@ -1,19 +1,26 @@
-//! The register-tiled matrix product.
+//! The register-tiled matrix product. For an f32 `[384, 1024]` times a weight `[1024, 768]`, with AVX2:
 //!
-//! A task is a group of panels for one block of rows. It takes the group a strip at a time, small enough to stay in
-//! the second-level cache while every tile of rows passes over it; the tile's own rows stay in the first. Finished
-//! sums go through the epilogue from there too, because no registers are free for that while they are summed.
+//! ```text
+//! for each task: a block of 192 rows, and a group of 64 columns      2 · 12 tasks
+//!   for each strip of 512 steps of the sum                           it stays in the second-level cache
+//!     for each tile of 6 rows                                        they stay in the first
+//!       for each panel of 16 columns                                 accumulate: 12 vectors of sums in registers
+//!       after the last strip, take the tile through the epilogue     finish
+//! ```
+//!
+//! Finished sums go through the epilogue from the cache, as no registers are free for that while they are summed.
 
 use std::ops::Range;
 
-use rulec_ir::{Dim, OpError, refuse};
+use rulec_ir::{Dim, refuse};
 
-use super::Scheduler;
-use super::blocks::{Block, Depth, Rows, Step};
+use super::blocks::{Block, Depth, Rows, Span, Step};
 use super::panel::Strip;
+use super::scheduler::Scheduler;
 use super::tile::{Factors, Tile};
-use super::weights::{Layout, Packed, narrow_view, without_repeats};
-use crate::fuse::{Product, Remap, Right, Stage, View, merged, typical};
+use super::weights::{Layout, Packed, narrow_view};
+use crate::CodegenError;
+use crate::fuse::{Formula, Product, Remap, Right, Stage, View, merged, typical};
 use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates};
 
 /// The most rows of a task, and steps of a strip.
@@ -57,22 +64,15 @@ struct Pass<'k, 'a> {
 }
 
 impl Scheduler<'_> {
-    pub(super) fn multiply(&mut self, k: &Builder, stage: &Stage, product: &Product) -> Result<Dim, OpError> {
+    pub(super) fn multiply(&mut self, k: &Builder, stage: &Stage, product: &Product) -> Result<Dim, CodegenError> {
         let (rank, dtype) = (product.batch.len(), product.left.dtype);
-        let weights = match &product.right {
-            Right::Matrix(matrix) => Some(without_repeats(matrix, rank)).filter(|matrix| self.is_constant(matrix)),
-            Right::Patches(_) => None,
-        };
-        // Once packed, the right operand has no strides that would keep axes apart.
-        let (shape, first_sum) = (product.left_shape(), rank + product.rows.len());
-        let mut axes = Remap::pick(&shape, 0..shape.len());
-        if weights.as_ref().is_some_and(|weights| narrow_view(weights).is_none()) {
-            axes.axes.splice(first_sum.., merged(&shape, first_sum..shape.len(), &[&product.left.at]));
-        }
+        let distinct = product.right_matrix().map(|matrix| matrix.without_repeats(rank));
+        let weights = distinct.filter(|matrix| self.plan.is_constant(matrix));
+        let axes = left_axes(product, weights.as_ref());
         let tile = Tile::choose(self.target, dtype, product.words, &product.columns);
         let cached = weights.is_some() && typical(&(&product.steps() * &product.columns)) <= CACHED_WEIGHTS;
         let rows = Rows::new(product.row_count(), tile.rows, if cached { LOW_BLOCK_ROWS } else { BLOCK_ROWS });
-        let layout = layout(product, &axes.shape()[first_sum..], tile, &rows)?;
+        let layout = layout(product, &axes.shape()[rank + product.rows.len()..], tile, &rows)?;
         let packed = weights.map(|weights| self.packed(&weights, rank, &layout)).transpose()?;
 
         let kept_rows = if layout.depth.is_one_strip() { tile.rows } else { rows.most_in_block() };
@@ -81,10 +81,20 @@ impl Scheduler<'_> {
     }
 }
 
-fn layout(product: &Product, depth: &[Dim], tile: Tile, rows: &Rows) -> Result<Layout, OpError> {
+/// The left operand's axes. Once packed, `weights` have no strides that would keep those of the sum apart.
+fn left_axes(product: &Product, weights: Option<&Formula>) -> Remap {
+    let (shape, first_sum) = (product.left_shape(), product.batch.len() + product.rows.len());
+    let mut axes = Remap::pick(&shape, 0..shape.len());
+    if weights.is_some_and(|weights| narrow_view(weights).is_none()) {
+        axes.axes.splice(first_sum.., merged(&shape, first_sum..shape.len(), &[&product.left.at]));
+    }
+    axes
+}
+
+fn layout(product: &Product, depth: &[Dim], tile: Tile, rows: &Rows) -> Result<Layout, CodegenError> {
     let unit = if let Right::Patches(patches) = &product.right { Dim::product(&patches.taps) } else { 16usize.into() };
     let Some(unit) = unit.as_usize().filter(|unit| (1..=MAX_TAPS).contains(unit)) else {
-        refuse!("a convolution's window of {unit} elements is too large");
+        refuse!(CodegenError::Limit, "a convolution's window of {unit} elements is too large");
     };
     let (depth, columns) = (Depth::new(depth, STRIP_STEPS, unit), product.columns.clone());
     let mut layout = Layout { tile, panels: GROUP_COLUMNS.div_ceil(tile.columns()), depth, columns };
@@ -131,32 +141,40 @@ impl<'k> Nest<'k, '_> {
         let memory = k.scratch(layout.tile.dtype, room);
         k.for_tasks(|task| {
             let at = coordinates(task, &grid);
-            let (batch, block, group) = (coordinates(at[0], &product.batch), self.rows.block(at[1]), at[2]);
+            let (matrix, group) = (at[0], at[2]);
+            let batch = coordinates(matrix, &product.batch);
+            let block = self.rows.block(at[1]);
             layout.depth.for_strips(k, |span| {
-                let (first_column, panels, start) = (group * layout.group_columns(), layout.panels_in(group), k.int(0));
-                let own = Strip {
-                    batch: &batch,
-                    span,
-                    first_column,
-                    panels,
-                    tile: layout.tile,
-                    memory,
-                    start,
-                    nibbles: None,
-                };
+                let own = self.empty_strip(memory, &batch, group, span);
                 let stored = self.packed.as_ref().map(|packed| packed.strip(layout, &batch, group, span));
                 let strip = stored.filter(|_| in_place).unwrap_or_else(|| self.fill(own, stored.as_ref()));
-                k.for_each(block.tiles.clone(), |tile| {
-                    let rows = block.rows(tile);
-                    let kept = if layout.depth.is_one_strip() { k.int(0) } else { rows.start - block.first_row() };
-                    let slot = kept * layout.group_columns();
-                    let pass = Pass { strip: &strip, stored: stored.as_ref(), block: &block, tile, rows, slot };
-                    self.rows.by_height(&pass.rows, |height| self.accumulate(&pass, height));
-                    k.when(span.is_last, || self.finish(&pass, at[0]));
-                });
+                self.pass_tiles(matrix, &block, &strip, stored.as_ref());
             });
         });
         Dim::product(&grid)
+    }
+
+    fn empty_strip<'a>(
+        &self,
+        memory: Array<'k>,
+        batch: &'a [Val<'k>],
+        group: Val<'k>,
+        span: &'a Span<'k>,
+    ) -> Strip<'k, 'a> {
+        let first_column = group * self.layout.group_columns();
+        let panels = self.layout.panels_in(group);
+        Strip { batch, span, first_column, panels, tile: self.layout.tile, memory, start: self.k.int(0), nibbles: None }
+    }
+
+    /// Takes each tile of a block over a strip.
+    fn pass_tiles(&self, matrix: Val<'k>, block: &Block<'k>, strip: &Strip<'k, '_>, stored: Option<&Strip<'k, '_>>) {
+        self.k.for_each(block.tiles.clone(), |tile| {
+            let rows = block.rows(tile);
+            let kept = if self.layout.depth.is_one_strip() { self.k.int(0) } else { rows.start - block.first_row() };
+            let pass = Pass { strip, stored, block, tile, rows, slot: kept * self.layout.group_columns() };
+            self.rows.by_height(&pass.rows, |height| self.accumulate(&pass, height));
+            self.k.when(strip.span.is_last, || self.finish(&pass, matrix));
+        });
     }
 
     fn fill<'a>(&self, strip: Strip<'k, 'a>, stored: Option<&Strip<'k, '_>>) -> Strip<'k, 'a> {
@@ -189,17 +207,21 @@ impl<'k> Nest<'k, '_> {
         let at_once = if height == 1 { self.layout.panels } else { 1 };
         k.for_steps(k.int(0)..strip.panels, k.int(at_once), |first| {
             let panels: Vec<Val> = (0..at_once).map(|n| (first + n).min(strip.panels - 1)).collect();
-            let row = |panel, step| match self.packed.as_ref().zip(pass.stored) {
-                Some((packed, stored)) if height == 1 => packed.row(stored, panel, step),
-                _ => strip.load(panel, step),
-            };
-            let right = &|step| panels.iter().flat_map(|&panel| row(panel, step)).collect();
-            let (prefetch, vectors) = (&|step| self.prefetch(pass, &panels, height, step), at_once * tile.vectors);
+            let right = &|step| panels.iter().flat_map(|&panel| self.panel_row(pass, height, panel, step)).collect();
+            let prefetch = &|step| self.prefetch(pass, &panels, height, step);
+            let vectors = at_once * tile.vectors;
             let sums = tile.sums(strip.span, &Factors { left, rows: &rows, along: &along, right, vectors, prefetch });
             let start = pass.slot + first * tile.columns();
             let place = |n: usize| start + (n / vectors * self.layout.group_columns() + n % vectors * tile.lanes);
             self.keep(strip, Vec::from_iter((0..sums.len()).map(place)), sums);
         });
+    }
+
+    fn panel_row(&self, pass: &Pass<'k, '_>, height: usize, panel: Val<'k>, step: Step<'k>) -> Vec<Val<'k>> {
+        match self.packed.as_ref().zip(pass.stored) {
+            Some((packed, stored)) if height == 1 => packed.row(stored, panel, step),
+            _ => pass.strip.load(panel, step),
+        }
     }
 
     fn prefetch(&self, pass: &Pass<'k, '_>, panels: &[Val<'k>], height: usize, step: Step<'k>) {

@@ -7,8 +7,8 @@ use crate::kernel::{Builder, Point, Val, coordinates};
 use crate::plan::BufferId;
 
 pub fn argsort<'k>(k: &'k Builder, stage: &Stage, descending: bool, spare: BufferId) -> Dim {
-    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
-    let (lines, length) = (&stage.formula.shape[..split], k.dim(&stage.formula.shape[split]));
+    let (stage, lines, length) = &stage.in_lines();
+    let length = k.dim(length);
     let (order, spare) = (&stage.target, &View { buffer: spare, ..stage.target.clone() });
     k.for_tasks(|task| {
         let line = coordinates(task, lines);

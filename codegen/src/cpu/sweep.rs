@@ -1,10 +1,9 @@
 //! Maps, reductions, scans and scatters: loops that pass over their elements once.
 
-use rulec_ir::{DType, Dim, Fold};
+use rulec_ir::{Dim, Fold};
 
-use super::div_ceil;
-use crate::fuse::{Kind, Stage, View, identity_bits};
-use crate::kernel::{Builder, Lanes, Point, Val, combine, coordinates, fold_lanes};
+use crate::fuse::{Kind, Remap, Stage, View, div_ceil, identity_bits, moved_last};
+use crate::kernel::{Builder, Lanes, Point, Val, combine, coordinates, fold_lanes, sum_dtype};
 
 /// The most elements of one row in a task of a map. Long enough to hide the divisions that find the row.
 const MAP_CHUNK: usize = 2048;
@@ -16,14 +15,8 @@ const UNROLLED_TERMS: usize = 9;
 const SHORT_COLUMN: usize = 128;
 /// How many vectors of totals a long row has, so that each step need not wait for the last.
 const CHAINS: usize = 4;
-
-/// The most f32 terms that are summed in f32. Equal terms round one way, so the error grows with their number.
-const SHORT_SUM: usize = 2048;
-
-/// The dtype in which to add up `count` terms.
-pub fn sum_dtype(dtype: DType, count: &Dim) -> DType {
-    if dtype == DType::F32 && !count.surely_le(&SHORT_SUM.into()) { DType::F64 } else { dtype }
-}
+/// Scattering one vector takes about as long as gathering this many.
+const GATHERS_PER_SCATTER: usize = 2;
 
 /// Visits `shape` in vectors along its last axis. A task is a chunk of one row, or of neighbouring short ones.
 fn sweep<'k>(k: &'k Builder, shape: &[Dim], chunk: usize, lanes: usize, body: impl Fn(&[Val<'k>], Lanes<'k>)) -> Dim {
@@ -46,9 +39,28 @@ fn sweep<'k>(k: &'k Builder, shape: &[Dim], chunk: usize, lanes: usize, body: im
     Dim::product(&grid)
 }
 
+/// A map's vectors lie along its last axis, that of the target's memory. Where that would gather several operands, they
+/// lie along an axis of those operands instead, and only the result is scattered.
+fn with_vectors_last(stage: Stage, lanes: usize) -> Stage {
+    let (shape, last) = (&stage.formula.shape, stage.formula.shape.len() - 1);
+    let gathers = |axis: usize| stage.formula.views().filter(|view| is_gathered(view, axis)).count();
+    let fills_vectors = |axis: &usize| shape[*axis].as_usize().is_some_and(|size| size >= lanes);
+    match (0..last).filter(fills_vectors).min_by_key(|&axis| gathers(axis)) {
+        Some(axis) if gathers(axis) + GATHERS_PER_SCATTER < gathers(last) => {
+            stage.remap(&Remap::pick(shape, moved_last(shape.len(), axis)))
+        }
+        _ => stage,
+    }
+}
+
+fn is_gathered(view: &View, axis: usize) -> bool {
+    !matches!(view.at.strides[axis].as_int(), Some(0..=2))
+}
+
 pub fn map(k: &Builder, stage: &Stage, lanes: usize) -> Dim {
     let stage = stage.in_target_order(stage.formula.shape.len());
     let stage = stage.remap(&stage.merged_axes(0..stage.formula.shape.len()).into_iter().collect());
+    let stage = with_vectors_last(stage, lanes);
     sweep(k, &stage.formula.shape, MAP_CHUNK, lanes, |at, lanes| {
         let point = Point::new(k, &[at], at.len() - 1, lanes);
         point.store(&stage.target, point.evaluate(&stage.formula));
@@ -79,7 +91,7 @@ fn fold_over<'k>(
 fn reduces_across_lanes(stage: &Stage, split: usize, lanes: usize) -> bool {
     let (shape, last) = (&stage.formula.shape, stage.formula.shape.len() - 1);
     let cost = |axis: usize| {
-        let gathers = stage.formula.views().filter(|view| !matches!(view.at.strides[axis].as_int(), Some(0..=2)));
+        let gathers = stage.formula.views().filter(|view| is_gathered(view, axis));
         let filled = shape[axis].as_usize().map_or(lanes, |size| size.clamp(1, lanes));
         (1 + 4 * gathers.count()) * lanes / filled
     };
@@ -99,18 +111,14 @@ pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes:
         unreachable!("the stage is a reduction")
     };
     let (dtype, (kept, reduced)) = (formula.dtype(), formula.shape.split_at(split));
-    let wide = if fold == Fold::Sum { sum_dtype(dtype, &Dim::product(reduced)) } else { dtype };
+    let wide = if fold == Fold::Sum { sum_dtype(dtype, &Dim::product(reduced), 1) } else { dtype };
     let identity = k.bits(wide, identity_bits(fold, wide));
-    let take = |point: &Point<'k>, total| match fold {
-        Fold::Sum if wide.is_float() => point.accumulate(formula, total),
-        _ => combine(fold, total, point.evaluate(formula).convert(wide)),
-    };
     if !reduces_across_lanes(&stage, split, lanes) {
         // A long way down the columns is slow unless each step takes whole cache lines.
         let is_long = !Dim::product(reduced).surely_le(&SHORT_COLUMN.into());
         let lanes = if is_long { chained(lanes, &kept[split - 1]) } else { lanes };
         return sweep(k, kept, LOOP_CHUNK, lanes, |at, lanes| {
-            let step = &|at: &[Val<'k>], total| take(&Point::new(k, &[at], split - 1, lanes), total);
+            let step = &|at: &[Val<'k>], total| Point::new(k, &[at], split - 1, lanes).accumulate(fold, formula, total);
             let (total, point) =
                 (fold_over(reduced, at, identity.splat(lanes.count), step), Point::new(k, &[at], split - 1, lanes));
             point.store(target, point.finish(finish, total.convert(dtype)));
@@ -122,7 +130,7 @@ pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes:
         let at = coordinates(task, kept);
         let totals = fold_over(outer, &at, identity.splat(lanes), &|row, totals| {
             k.fold_vectors(k.int(0)..k.dim(length), length, lanes, &[totals], |column, lanes, totals| {
-                vec![lanes.fill(take(&Point::in_row(row, column, lanes), totals[0]), totals[0])]
+                vec![lanes.fill(Point::in_row(row, column, lanes).accumulate(fold, formula, totals[0]), totals[0])]
             })[0]
         });
         let (total, point) = (fold_lanes(totals, |a, b| combine(fold, a, b)), Point::scalar(k, &at));
@@ -146,12 +154,11 @@ pub fn scan(k: &Builder, stage: &Stage, fold: Fold, lanes: usize) -> Dim {
 
 /// Tasks split the columns, so that the updates of one element keep their order.
 pub fn scatter(k: &Builder, stage: &Stage, rows: &View, stride: &Dim, fold: Option<Fold>, lanes: usize) -> Dim {
-    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
-    let shape = &stage.formula.shape;
-    sweep(k, &shape[..split], LOOP_CHUNK, lanes, |at, lanes| {
-        k.for_each(k.int(0)..k.dim(&shape[split]), |update| {
+    let (stage, columns, updates) = stage.in_lines();
+    sweep(k, &columns, LOOP_CHUNK, lanes, |at, lanes| {
+        k.for_each(k.int(0)..k.dim(&updates), |update| {
             let shift = Point::scalar(k, &[update]).load(rows) * k.dim(stride);
-            let point = Point::new(k, &[at, &[update]], split - 1, lanes);
+            let point = Point::new(k, &[at, &[update]], columns.len() - 1, lanes);
             let new = point.evaluate(&stage.formula);
             let value = fold.map_or(new, |fold| combine(fold, point.load_shifted(&stage.target, shift), new));
             point.store_shifted(&stage.target, shift, value);

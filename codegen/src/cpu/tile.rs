@@ -3,7 +3,7 @@
 use rulec_ir::{DType, Dim};
 
 use super::blocks::{Span, Step};
-use crate::Target;
+use crate::Cpu;
 use crate::fuse::Words;
 use crate::kernel::{Array, Val};
 
@@ -35,7 +35,7 @@ pub struct Factors<'k, 'a> {
 
 impl Tile {
     /// The tile that wastes least on a product with this many columns.
-    pub fn choose(target: &Target, dtype: DType, words: Words, columns: &Dim) -> Tile {
+    pub fn choose(target: &Cpu, dtype: DType, words: Words, columns: &Dim) -> Tile {
         let (lanes, registers) = (target.lanes(dtype), target.vector_registers());
         // Beside the sums and one row of the panel, registers hold broadcasts, and products on their way to a sum.
         let spare = if words == Words::SmallBytes { 3 } else { 2 };

@@ -3,14 +3,12 @@
 use rulec_ir::{Compare, DType, Dim, Unary};
 
 use super::epilogue::is_row_major;
-use super::{Attention, Formula, Fusion, Kind, Op, Product, Right, Stage, View};
-
-/// The widest head whose keys and values fit a thread's own memory.
-const MAX_HEAD: usize = 256;
+use super::{Abilities, Attention, Formula, Fusion, Kind, Op, Product, Right, Stage, View};
 
 pub fn group(fusion: &mut Fusion) {
     let handed_on = fusion.handed_on();
-    let mut chain = Chain { stages: vec![], writers: vec![None; fusion.storage.len()] };
+    let (writers, abilities) = (vec![None; fusion.storage.len()], fusion.abilities);
+    let mut chain = Chain { stages: vec![], writers, abilities };
     for mut stage in std::mem::take(&mut fusion.stages) {
         if let Some((attention, parts)) = chain.ending_in(&stage) {
             parts.into_iter().for_each(|part| chain.stages[part] = None);
@@ -28,6 +26,7 @@ pub fn group(fusion: &mut Fusion) {
 struct Chain {
     stages: Vec<Option<Stage>>,
     writers: Vec<Option<usize>>,
+    abilities: Abilities,
 }
 
 impl Chain {
@@ -39,23 +38,35 @@ impl Chain {
         (in_order && stage.formula.count() == Dim::product(shape)).then_some((position, stage))
     }
 
+    /// Without a last cast between f32 and a half float that the device multiplies.
+    fn uncast(&self, formula: &Formula) -> Formula {
+        let is_half = |x: &Formula| self.abilities.halves.contains(&x.dtype());
+        let between = |a: &Formula, b: &Formula| is_half(a) && b.dtype() == DType::F32;
+        let inner = formula.before_cast().filter(|inner| between(inner, formula) || between(formula, inner));
+        inner.unwrap_or_else(|| formula.clone())
+    }
+
     /// The attention that `last` completes, and the positions of its earlier stages.
     fn ending_in(&self, last: &Stage) -> Option<(Attention, Vec<usize>)> {
         let mix = plain_product(last)?;
         let (position, mut softmax) = self.source(&mix.left, &mix.left_shape())?;
-        let (mut parts, zeroes_nan) = (vec![position], matches!(softmax.kind, Kind::Map));
-        if zeroes_nan {
-            let (position, source) = self.source(zeroed_nan(&softmax.formula)?, &softmax.formula.shape)?;
+        let (mut parts, mut zeroes_nan) = (vec![position], false);
+        if matches!(softmax.kind, Kind::Map) {
+            let weights = self.uncast(&softmax.formula);
+            zeroes_nan = !weights.is_leaf();
+            let (position, source) =
+                self.source(weights.as_view().or_else(|| zeroed_nan(&weights))?, &weights.shape)?;
             parts.push(position);
             softmax = source;
         }
-        let (position, first) = self.source(softmax.formula.as_view()?, &softmax.formula.shape)?;
+        let (position, first) = self.source(self.uncast(&softmax.formula).as_view()?, &softmax.formula.shape)?;
         parts.push(position);
         let scores = plain_product(first)?;
-        let is_head = |size: &Dim| size.as_usize().is_some_and(|size| (1..=MAX_HEAD).contains(&size));
+        let is_head = |size: &Dim| size.as_usize().is_some_and(|size| (1..=self.abilities.widest_head).contains(&size));
         let fits = matches!(softmax.kind, Kind::Softmax)
             && softmax.formula.shape.last() == Some(&scores.columns)
             && softmax.formula.dtype() == DType::F32
+            && scores.left.dtype == mix.left.dtype
             && (scores.row_count(), &scores.columns) == (mix.row_count(), &mix.depth[0])
             && Dim::product(&scores.batch) == Dim::product(&mix.batch)
             && is_head(&scores.depth[0])
@@ -69,7 +80,7 @@ impl Chain {
 fn plain_product(stage: &Stage) -> Option<&Product> {
     let Kind::Product(product) = &stage.kind else { return None };
     let plain = matches!(product.right, Right::Matrix(_)) && product.depth.len() == 1;
-    (plain && product.left.dtype == DType::F32).then_some(product)
+    (plain && product.sum_dtype() == DType::F32).then_some(product)
 }
 
 /// The view `x`, if the formula is `if x is NaN { 0 } else { x }`.

@@ -2,17 +2,24 @@
 
 use rulec_ir::Dim;
 
-use super::{Axis, Fusion, Kind, MAX_TERMS, Op, Product, Remap, Stage, View};
-use crate::plan::Buffer;
+use super::fusion::MAX_TERMS;
+use super::{Axis, Fusion, Kind, Op, Product, Remap, Stage, View};
 
 /// No vector of any target has more lanes.
 const MAX_LANES: usize = 16;
 
+/// A loop with more lookups in a row spends its time waiting for them, where two loops would overlap their rounds.
+const MAX_LOOKUP_DEPTH: usize = 2;
+
 pub fn merge(fusion: &mut Fusion) {
+    // Reductions to one number can run side by side, unless one is finished with the other's result.
+    let shares_launches = fusion.abilities.splits_reductions;
+    let holds_back =
+        |map: &Stage| shares_launches && map.formula.count() == Dim::ONE && map.formula.views().count() > 1;
     // Maps join each other first, as a product takes only one.
     merge_with(fusion, |writer, map, read| match &writer.kind {
         Kind::Map => continue_map(writer, map, read),
-        Kind::Reduce { .. } => finish_reduction(writer, map, read),
+        Kind::Reduce { .. } if !holds_back(map) => finish_reduction(writer, map, read),
         _ => None,
     });
     merge_with(fusion, |writer, map, read| match &writer.kind {
@@ -25,21 +32,6 @@ pub fn merge(fusion: &mut Fusion) {
 
 pub(super) fn is_row_major(stage: &Stage) -> bool {
     stage.target.at.counting_order(&stage.formula.shape).is_some_and(|order| order.is_sorted())
-}
-
-impl Fusion {
-    /// For each buffer, whether it is a temporary that one stage writes and one view reads.
-    pub fn handed_on(&self) -> Vec<bool> {
-        let mut uses = vec![(0, 0); self.storage.len()];
-        for stage in &self.stages {
-            uses[stage.target.buffer.index()].0 += 1;
-            stage.reads().iter().for_each(|(view, _)| uses[view.buffer.index()].1 += 1);
-        }
-        uses.iter()
-            .zip(&self.storage)
-            .map(|(uses, storage)| *uses == (1, 1) && storage.home == Buffer::Unused)
-            .collect()
-    }
 }
 
 /// Offers `join` each map that reads every result of a stage once, with its axes in the order of those results.
@@ -83,7 +75,8 @@ fn align(writer: &Stage, rank: usize, map: &Stage, read: &View) -> Option<(Stage
 
 fn continue_map(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {
     let (writer, map) = align(writer, writer.formula.shape.len(), map, read)?;
-    Some(Stage { formula: map.formula.substitute(&Op::Given, &writer.formula), ..map })
+    let formula = map.formula.substitute(&Op::Given, &writer.formula);
+    (formula.lookup_depth() <= MAX_LOOKUP_DEPTH).then_some(Stage { formula, ..map })
 }
 
 fn finish_reduction(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use indexmap::IndexSet;
 use rulec_ir::{Binary, Compare, DType, Dim, Unary};
 
-use super::{Affine, Remap, View};
+use super::{Affine, Axis, Remap, View};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -146,12 +146,32 @@ impl Formula {
         self.terms.len() == 1
     }
 
+    /// The most lookups in a row, each of which needs what the one before it finds.
+    pub fn lookup_depth(&self) -> usize {
+        let mut depths: Vec<usize> = vec![];
+        for term in &self.terms {
+            let deepest = term.operands.iter().map(|&operand| depths[operand]).max().unwrap_or(0);
+            depths.push(deepest + usize::from(matches!(term.op, Op::Lookup(..))));
+        }
+        depths.pop().unwrap_or(0)
+    }
+
     pub fn as_view(&self) -> Option<&View> {
         if let [Term { op: Op::Load(view), .. }] = &self.terms[..] { Some(view) } else { None }
     }
 
     pub fn views(&self) -> impl Iterator<Item = &View> {
         self.terms.iter().filter_map(|term| term.op.view())
+    }
+
+    /// Its views, but for those of lookups.
+    pub fn loads(&self) -> impl Iterator<Item = &View> {
+        self.terms.iter().filter_map(|term| if let Op::Load(view) = &term.op { Some(view) } else { None })
+    }
+
+    /// Whether it makes floats of something that takes less memory, as quantised weights do.
+    pub fn reads_narrower(&self) -> bool {
+        self.dtype().is_float() && self.views().any(|view| view.dtype.size() < self.dtype().size())
     }
 
     /// Every map from its coordinates.
@@ -182,6 +202,15 @@ impl Formula {
 
     pub fn varies_along(&self, axis: usize) -> bool {
         self.maps().iter().any(|at| at.strides[axis] != Dim::ZERO)
+    }
+
+    /// With size 1 along those of its first `rank` axes that change nothing.
+    pub fn without_repeats(&self, rank: usize) -> Formula {
+        let mut distinct = Remap::pick(&self.shape, 0..self.shape.len());
+        for axis in (0..rank).filter(|&axis| !self.varies_along(axis)) {
+            distinct.axes[axis] = Axis::repeat(&Dim::ONE);
+        }
+        self.remap(&distinct)
     }
 
     /// With the leaf `new` in place of the loads of `view`.

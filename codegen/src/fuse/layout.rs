@@ -14,6 +14,15 @@ pub fn typical(size: &Dim) -> i64 {
     size.eval_with(&|_| Some(TYPICAL_SYMBOL)).unwrap_or(0)
 }
 
+pub fn div_ceil(size: &Dim, divisor: usize) -> Dim {
+    (size + &(divisor - 1).into()).floor_div(&divisor.into())
+}
+
+/// All axes in order, except that `axis` comes last.
+pub fn moved_last(rank: usize, axis: usize) -> Vec<usize> {
+    (0..rank).filter(|&other| other != axis).chain([axis]).collect()
+}
+
 /// `offset + sum(coordinate * stride)`, with one stride for each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Affine {
@@ -21,7 +30,7 @@ pub struct Affine {
     pub strides: Vec<Dim>,
 }
 
-/// Elements of a buffer, which `at` counts.
+/// Elements of a buffer, which `at` counts. Those of four bits lie two to a byte, and load as bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     pub buffer: BufferId,

@@ -2,6 +2,7 @@
 
 use rulec_ir::{Binary, Compare, DType, Dim, Fold, Node, Unary};
 
+use super::positions::surely_in_range;
 use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, View, typical};
 use crate::plan::Guard;
 
@@ -64,15 +65,28 @@ impl Fusion {
         self.push(Kind::Map, x.clone(), target.remap(&place));
     }
 
+    /// Fails the run wherever `wrong` holds, with the i64 that `values` has there. `size` is as in a [`Guard`].
+    fn fail_where(&mut self, wrong: &Formula, values: &Formula, size: Option<&Dim>, node: &Node) {
+        let number = |value: i64| Formula::leaf(Op::Literal(value as u64), DType::I64, &values.shape);
+        let culprits = values.binary(Binary::Max, &number(Guard::PASSED + 1));
+        let marks = Formula::apply(Op::Select, DType::I64, &[wrong, &culprits, &number(Guard::PASSED)]);
+        self.reduce(&marks, Fold::Max, values.shape.len());
+        if let Some(stage) = self.stages.last_mut() {
+            stage.guard = Some(Guard { flag: stage.target.buffer, node: node.describe_source(), size: size.cloned() });
+        }
+    }
+
     /// Fails the run unless every position lies in `start..end`. The later stages then need no checks.
     fn guard(&mut self, positions: &Formula, start: &Dim, end: &Dim, node: &Node) {
         let beyond = Formula::apply(Op::Unary(Unary::Not), DType::Bool, &[&positions.compare(Compare::Lt, end)]);
         let outside = positions.compare(Compare::Lt, start).binary(Binary::Or, &beyond);
-        self.reduce(&outside, Fold::Max, positions.shape.len());
-        let message = format!("{}: an index is out of range for an axis of size {end}", node.describe());
-        if let Some(stage) = self.stages.last_mut() {
-            stage.guard = Some(Guard { flag: stage.target.buffer, message });
-        }
+        self.fail_where(&outside, positions, Some(end), node);
+    }
+
+    pub(super) fn divisor(&mut self, x: &Formula, node: &Node) -> Formula {
+        let wide = x.cast(DType::I64);
+        self.fail_where(&wide.compare(Compare::Eq, &Dim::ZERO), &wide, None, node);
+        x.clone()
     }
 
     pub(super) fn index(&mut self, positions: &Formula, size: &Dim, node: &Node) -> Formula {
@@ -85,13 +99,16 @@ impl Fusion {
     }
 
     fn guard_once(&mut self, positions: &Formula, size: &Dim, node: &Node) {
-        if self.in_range.insert((positions.clone(), size.clone())) {
+        if self.in_range.insert((positions.clone(), size.clone())) && !surely_in_range(positions, size) {
             self.guard(positions, &Dim::ZERO, size, node);
         }
     }
 
     pub(super) fn gather(&mut self, x: &Formula, positions: &Formula, axis: usize, node: &Node) -> Formula {
         self.guard_once(positions, &x.shape[axis], node);
+        // Positions that are looked up themselves are not looked up again for each element of the rows that they pick.
+        let is_repeated = x.count() != x.shape[axis] && positions.lookup_depth() > 1;
+        let positions = &if is_repeated { self.settle(positions) } else { positions.clone() };
         let table = self.view(x);
         let [before, after] = [0..axis, axis + 1..x.shape.len()].map(|axes| Remap::pick(&x.shape, axes).axes);
         let repeated = |axes: &[Axis]| axes.iter().map(|axis| Axis::repeat(&axis.size)).collect::<Vec<_>>();

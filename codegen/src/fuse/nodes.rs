@@ -1,8 +1,9 @@
 //! The formula for each node's result, and the stages that it needs.
 
-use rulec_ir::{Compare, Core, DType, Dim, Fold, Fused, Node, OpError, Tensor, TensorType, refuse};
+use rulec_ir::{Compare, Core, DType, Dim, Fold, Fused, Node, Tensor, TensorType, refuse};
 
-use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, typical};
+use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, moved_last, typical};
+use crate::CodegenError;
 use crate::plan::Buffer;
 
 /// The elements from which a reduction is worth sharing among threads.
@@ -13,13 +14,8 @@ pub fn type_of(node: &Node) -> &TensorType {
     node.results[0].ty.as_tensor().expect("a supported node gives a tensor")
 }
 
-/// All axes in order, except that `axis` comes last.
-fn moved_last(rank: usize, axis: usize) -> impl Iterator<Item = usize> {
-    (0..rank).filter(move |&other| other != axis).chain([axis])
-}
-
 impl Fusion {
-    pub(super) fn node(&mut self, node: &Node, operands: &[&Formula]) -> Result<Formula, OpError> {
+    pub(super) fn node(&mut self, node: &Node, operands: &[&Formula]) -> Result<Formula, CodegenError> {
         let TensorType { dtype, ref shape } = *type_of(node);
         if shape.contains(&Dim::ZERO) && !matches!(node.op.as_str(), "core.gather" | "core.scatter") {
             return Ok(Formula::leaf(Op::Literal(0), dtype, shape));
@@ -32,7 +28,7 @@ impl Fusion {
             }
             .cast(dtype));
         }
-        let Some(op) = Core::decode(node.op, &node.attrs)? else { refuse!("{} cannot be compiled", node.describe()) };
+        let op = Core::decode(node.op, &node.attrs)?.ok_or_else(|| CodegenError::NoKernel(node.describe()))?;
         let formula = match (op, operands) {
             (Core::Constant(tensor), []) => self.constant(tensor, shape),
             (Core::Dims { values, .. }, []) => self.dims(&values, shape),
@@ -48,6 +44,7 @@ impl Fusion {
             (Core::Cast { .. }, [x]) => x.cast(dtype),
             (Core::Bitcast { .. }, [_]) => Formula::apply(Op::Bitcast, dtype, operands),
             (Core::Index { size }, [i]) => self.index(i, &size, node),
+            (Core::Divisor, [x]) => self.divisor(x, node),
             (Core::Broadcast { .. }, [x]) => self.broadcast(x, shape),
             (Core::Reshape { .. }, [x]) => self.reshape(x, shape),
             (Core::Transpose { perm }, [x]) => x.pick(perm),
@@ -85,8 +82,9 @@ impl Fusion {
 
     fn constant(&mut self, tensor: Tensor, shape: &[Dim]) -> Formula {
         let dtype = tensor.dtype();
-        if tensor.len() == 1 {
-            let bits = tensor.bytes().iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        // Typing writes out a small broadcast. As a literal again, it can bound positions.
+        if tensor.len() == 1 || (dtype == DType::I64 && tensor.splat().is_some()) {
+            let bits = tensor.bytes()[..dtype.size()].iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
             return Formula::leaf(Op::Literal(bits), dtype, shape);
         }
         self.constants.push(tensor);
@@ -110,6 +108,7 @@ impl Fusion {
         // An extreme is the same however it is split, so threads can share one.
         let alone = Dim::product(kept) == Dim::ONE && typical(&x.count()) > LONG_REDUCTION;
         if alone
+            && !self.abilities.splits_reductions
             && matches!(fold, Fold::Min | Fold::Max)
             && reduced.iter().filter(|size| **size != Dim::ONE).count() > 1
         {
@@ -143,12 +142,12 @@ impl Fusion {
     }
 
     fn normalise(&mut self, kind: Kind, x: &Formula) -> Formula {
-        let mut x = x.widened();
+        let mut x = if self.abilities.halves.contains(&x.dtype()) { x.clone() } else { x.widened() };
         let latest = self.stages.iter().rfind(|stage| matches!(stage.kind, Kind::Product(_)));
         if latest.is_some_and(|product| x.views().any(|view| view.buffer == product.target.buffer)) {
             // Stored here, the formula becomes that product's epilogue.
             x = self.settle(&x);
         }
-        self.along(kind, &x, x.shape.len() - 1, x.dtype())
+        self.along(kind, &x.widened(), x.shape.len() - 1, x.dtype())
     }
 }

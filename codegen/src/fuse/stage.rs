@@ -5,7 +5,7 @@ use std::ops::Range;
 use indexmap::IndexSet;
 use rulec_ir::{DType, Dim, Fold, Window};
 
-use super::{Affine, Axis, Formula, Remap, View, Words, merged};
+use super::{Affine, Axis, Formula, Remap, View, merged};
 use crate::plan::{BufferId, Guard};
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ pub enum Kind {
     Attention(Box<Attention>),
 }
 
-/// A batch of matrix products, of a dtype that is not a half float, or of f16 on a device that keeps halves.
+/// A batch of matrix products, of half floats only on a device that multiplies those.
 #[derive(Clone, Debug)]
 pub struct Product {
     pub batch: Vec<Dim>,
@@ -66,6 +66,18 @@ pub struct Product {
     pub row_axes: Range<usize>,
 }
 
+/// What each element of a product's operands holds. Parts lie along the sum, the first in the lowest bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Words {
+    Whole,
+    /// Two `i16`.
+    Halves,
+    /// Four `u8` on the left, and four `i8` within ±64 on the right.
+    SmallBytes,
+    /// Four `u8` on the left, and four `i8` on the right.
+    Bytes,
+}
+
 #[derive(Clone, Debug)]
 pub enum Right {
     /// Over `[batch.., depth.., columns]`.
@@ -73,7 +85,8 @@ pub enum Right {
     Patches(Patches),
 }
 
-/// Two f32 products with a softmax between them. Both right operands are matrices with one axis of depth.
+/// Two products of f32 or of half floats, with a softmax between them.
+/// Both right operands are matrices with one axis of depth.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// Queries times keys. Its depth is fixed.
@@ -103,6 +116,16 @@ fn reads_of(formula: &Formula) -> impl Iterator<Item = Read<'_>> {
     formula.views().map(|view| (view, formula.shape.clone()))
 }
 
+impl Words {
+    pub fn parts(self) -> usize {
+        match self {
+            Words::Whole => 1,
+            Words::Halves => 2,
+            Words::SmallBytes | Words::Bytes => 4,
+        }
+    }
+}
+
 impl Product {
     pub fn row_count(&self) -> Dim {
         Dim::product(&self.rows)
@@ -113,8 +136,12 @@ impl Product {
         Dim::product(&self.depth)
     }
 
+    pub fn right_matrix(&self) -> Option<&Formula> {
+        if let Right::Matrix(matrix) = &self.right { Some(matrix) } else { None }
+    }
+
     pub fn sum_dtype(&self) -> DType {
-        if self.left.dtype == DType::F16 { DType::F32 } else { self.left.dtype }
+        if matches!(self.left.dtype, DType::F16 | DType::BF16) { DType::F32 } else { self.left.dtype }
     }
 
     /// The number of its results.
@@ -184,6 +211,13 @@ impl Stage {
         let (outer, inner) = (self.merged_axes(0..split), self.merged_axes(split..self.formula.shape.len()));
         let split = outer.len();
         (self.remap(&outer.into_iter().chain(inner).collect()), split)
+    }
+
+    /// For a stage that works along its last axis: itself over `[lines.., length]`, then `lines` and `length`.
+    pub fn in_lines(&self) -> (Stage, Vec<Dim>, Dim) {
+        let (stage, split) = self.merged_around(self.formula.shape.len() - 1);
+        let (lines, length) = (stage.formula.shape[..split].to_vec(), stage.formula.shape[split].clone());
+        (stage, lines, length)
     }
 
     /// Every view that it reads, with the shape that it is read over.

@@ -7,8 +7,8 @@ use super::Fusion;
 /// A variable's new value is an output with the name of an input. Stages that write one move to the end, in their
 /// order, unless a stage that stays would see the difference.
 pub fn sink(fusion: &mut Fusion) {
-    let names: FxHashSet<_> = fusion.inputs.iter().map(|input| &input.name).collect();
-    let new_values = fusion.outputs.iter().filter(|output| names.contains(&output.name));
+    let names: FxHashSet<_> = fusion.interface.inputs.iter().map(|input| &input.name).collect();
+    let new_values = fusion.interface.outputs.iter().filter(|output| names.contains(&output.name));
     let new_values: FxHashSet<_> = new_values.map(|output| output.buffer).collect();
     if new_values.is_empty() {
         return;

@@ -2,29 +2,7 @@
 
 use rulec_ir::{Binary, DType, Dim, Tensor};
 
-use super::{Affine, Axis, Formula, Fusion, Op, Remap, View, typical};
-
-/// What a device can do with an unsigned byte on the left and a signed one on the right.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum ByteProducts {
-    #[default]
-    None,
-    /// Only where the sum of two products fits an `i16`.
-    Small,
-    Any,
-}
-
-/// What each element of a product's operands holds. Parts lie along the sum, the first in the lowest bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Words {
-    Whole,
-    /// Two `i16`.
-    Halves,
-    /// Four `u8` on the left, and four `i8` within ±64 on the right.
-    SmallBytes,
-    /// Four `u8` on the left, and four `i8` on the right.
-    Bytes,
-}
+use super::{Affine, Axis, ByteProducts, Formula, Fusion, Op, Remap, View, Words, moved_last, typical};
 
 type Bounds = (i128, i128);
 
@@ -78,11 +56,11 @@ impl Fusion {
         let (Some(left), Some(right)) = (self.bounds(a), self.bounds(b)) else { return whole() };
         let (bytes, half) = (within(left, 0, 255) && within(right, -128, 127), i128::from(i16::MAX));
         let choices = [
-            (Words::Bytes, DType::U8, bytes && self.byte_products == ByteProducts::Any),
+            (Words::Bytes, DType::U8, bytes && self.abilities.byte_products == ByteProducts::Any),
             (
                 Words::SmallBytes,
                 DType::U8,
-                bytes && self.byte_products == ByteProducts::Small && within(right, -64, 64),
+                bytes && self.abilities.byte_products == ByteProducts::Small && within(right, -64, 64),
             ),
             (Words::Halves, DType::I16, within(left, -half, half) && within(right, -half, half)),
         ];
@@ -97,21 +75,13 @@ impl Fusion {
             view.at.strides[axis] == Dim::ONE
                 && others.map(|(_, stride)| stride).chain([&view.at.offset]).all(|size| fills(size, words))
         };
-        let order: Vec<usize> = (0..a.shape.len()).filter(|&other| other != axis).chain([axis]).collect();
+        let order = moved_last(a.shape.len(), axis);
         let view = narrow.as_view().filter(aligned).cloned().unwrap_or_else(|| self.copy_in(&narrow, &order));
         (words, Formula::load(view, &a.shape))
     }
 }
 
 impl Words {
-    pub fn parts(self) -> usize {
-        match self {
-            Words::Whole => 1,
-            Words::Halves => 2,
-            Words::SmallBytes | Words::Bytes => 4,
-        }
-    }
-
     /// Both operands as words. `left` is what [`Fusion::in_words`] stored, and ends with the axis of the parts,
     /// which comes before the columns of `right`.
     pub(super) fn pack(self, left: Formula, right: Formula) -> (Formula, Formula) {

@@ -1,12 +1,15 @@
-//! Softmax and layer norm. A team takes a row. The first pass evaluates the prologue into the target, and in the
-//! others each thread reads back only what it wrote.
+//! Softmax and layer norm. A team takes a row, and keeps it in registers if it fits. If not, each pass reads it again.
 
 use rulec_ir::{DType, Dim, Unary};
 
-use super::team::{Formation, Team};
-use super::{Grid, div_ceil, lanes_for, locate};
-use crate::fuse::{Formula, Stage};
-use crate::kernel::{Builder, Lanes, Point, Val, decay, fold_lanes, unary};
+use super::index::{lanes_for, locate, vector_for};
+use super::site::{Grid, Site};
+use super::team::{Formation, Step, Team};
+use crate::fuse::{Kind, Stage, div_ceil};
+use crate::kernel::{Lanes, Point, Val, decay, fold_lanes, greater, narrow, sum_dtype, unary};
+
+/// The most elements that a thread keeps.
+const KEPT: usize = 32;
 
 struct Row<'k, 'a> {
     team: &'a Team<'k>,
@@ -16,81 +19,100 @@ struct Row<'k, 'a> {
     lanes: usize,
     /// A zero of the dtype that sums are kept in.
     zero: Val<'k>,
+    kept: Option<Vec<Kept<'k>>>,
 }
 
-/// The greater, passing over a NaN, which reaches every result through the sum anyway.
-pub fn greater<'k>(a: Val<'k>, b: Val<'k>) -> Val<'k> {
-    a.unless(b.gt(a), b)
+/// A vector of the row. One that does not exist holds the row's first instead.
+struct Kept<'k> {
+    column: Val<'k>,
+    exists: Val<'k>,
+    value: Val<'k>,
 }
 
-fn for_rows<'k>(k: &'k Builder, stage: &Stage, body: impl FnOnce(Row<'k, '_>)) -> Grid {
-    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
-    let (rows, length) = (&stage.formula.shape[..split], &stage.formula.shape[split]);
-    let lanes = lanes_for(Some(&stage.target), &stage.formula.shape, split);
+fn for_rows<'k>(site: &Site<'k>, stage: &Stage, body: impl FnOnce(Row<'k, '_>)) -> Grid {
+    let (k, (stage, rows, length)) = (site.k, &stage.in_lines());
+    let vector = vector_for(stage.formula.views().chain([&stage.target]));
+    let lanes = lanes_for(Some(&stage.target), &stage.formula.shape, rows.len(), vector);
     let formation = Formation::along(&div_ceil(length, lanes));
-    let zero = k.bits(formation.sum_dtype(stage.formula.dtype(), length), 0);
-    formation.share(k, &Dim::product(rows), |team| {
-        body(Row { team, stage: &stage, at: locate(team.job, rows), length, lanes, zero });
+    let zero = k.bits(sum_dtype(stage.formula.dtype(), length, formation.size), 0);
+    let rounds = div_ceil(length, formation.size * lanes).as_usize().filter(|rounds| rounds * lanes <= KEPT);
+    let count = Dim::product(rows);
+    formation.share(site, &count, |team| {
+        // A team with no job reads the last row, so that no load needs a branch.
+        let at = locate(team.job.min(k.dim(&count) - 1), rows);
+        let keep = |round: usize| {
+            let column = (team.member + round * formation.size) * lanes;
+            let exists = column.lt(k.dim(length));
+            let column = column.unless(!exists, 0);
+            let value = Point::in_row(&at, column, Lanes::all(lanes)).evaluate(&stage.formula).splat(lanes);
+            Kept { column, exists, value }
+        };
+        let kept = rounds.map(|rounds| (0..rounds).map(keep).collect());
+        body(Row { team, stage, at, length, lanes, zero, kept });
     })
 }
 
 impl<'k> Row<'k, '_> {
-    fn number(&self, value: f64) -> Val<'k> {
-        self.zero.k.bits(self.stage.formula.dtype(), 0).like(value)
+    fn point(&self, column: Val<'k>) -> Point<'k> {
+        Point::in_row(&self.at, column, Lanes::all(self.lanes))
     }
 
-    /// Combines what `value` gives over the row.
-    fn fold(
-        &self,
-        identity: Val<'k>,
-        step: fn(Val<'k>, Val<'k>) -> Val<'k>,
-        value: impl Fn(&Point<'k>) -> Val<'k>,
-    ) -> Val<'k> {
-        let own = self.team.fold(self.length, self.lanes, &[identity.splat(self.lanes)], |column, totals| {
-            vec![step(totals[0], value(&Point::in_row(&self.at, column, Lanes::all(self.lanes))))]
-        });
-        self.team.total(fold_lanes(own[0], step), step)
+    /// Combines what `term` makes of each element.
+    fn fold(&self, identity: Val<'k>, step: impl Step<'k>, term: impl Fn(Val<'k>) -> Val<'k>) -> Val<'k> {
+        let initial = identity.splat(self.lanes);
+        let own = match &self.kept {
+            Some(kept) => {
+                kept.iter().fold(initial, |total, kept| total.unless(kept.exists, step(total, term(kept.value))))
+            }
+            None => self.team.fold(self.length, self.lanes, initial, |column, total| {
+                step(total, term(self.point(column).evaluate(&self.stage.formula)))
+            }),
+        };
+        self.team.total(fold_lanes(own, step), step)
     }
 
-    fn sum(&self, value: impl Fn(&Point<'k>) -> Val<'k>) -> Val<'k> {
-        self.fold(self.zero, |a, b| a + b, |point| value(point).convert(self.zero.ty.dtype))
-            .convert(self.stage.formula.dtype())
+    fn sum(&self, term: impl Fn(Val<'k>) -> Val<'k>) -> Val<'k> {
+        let sum = self.fold(self.zero, |a, b| a + b, |value| term(value).convert(self.zero.ty.dtype));
+        sum.convert(self.stage.formula.dtype())
     }
 
-    fn keep(&self, point: &Point<'k>, value: Val<'k>) -> Val<'k> {
-        point.store(&self.stage.target, value);
-        value
-    }
-
-    /// Replaces each element of the target. `new` also gets its place in the row alone.
-    fn update(&self, new: impl Fn(Val<'k>, &Point<'k>) -> Val<'k>) {
-        self.team.for_each(self.length, self.lanes, |column| {
-            let [point, place] = [&self.at[..], &[]].map(|outer| Point::in_row(outer, column, Lanes::all(self.lanes)));
-            self.keep(&point, new(point.load(&self.stage.target), &place));
-        });
+    /// Stores what `result` makes of each element and its place in the row alone.
+    fn write(&self, result: impl Fn(Val<'k>, &Point<'k>) -> Val<'k>) {
+        let (k, target) = (self.zero.k, &self.stage.target);
+        let compute =
+            |value, column| narrow(result(value, &Point::in_row(&[], column, Lanes::all(self.lanes))), target.dtype);
+        let Some(kept) = &self.kept else {
+            return self.team.for_each(self.length, self.lanes, |column| {
+                let point = self.point(column);
+                point.store(target, compute(point.evaluate(&self.stage.formula), column));
+            });
+        };
+        let results = Vec::from_iter(kept.iter().map(|kept| compute(kept.value, kept.column)));
+        for (kept, result) in kept.iter().zip(results) {
+            k.when(kept.exists & self.team.has_job, || self.point(kept.column).store(target, result));
+        }
     }
 }
 
-pub fn softmax(k: &Builder, stage: &Stage) -> Grid {
-    for_rows(k, stage, |row| {
-        let Stage { formula, target, .. } = row.stage;
-        let peak = row.fold(row.number(f64::NEG_INFINITY), greater, |point| row.keep(point, point.evaluate(formula)));
-        let exp = |x| if formula.dtype() == DType::F32 { decay(x) } else { unary(Unary::Exp, x) };
-        let factor = row.number(1.0) / row.sum(|point| row.keep(point, exp(point.load(target) - peak)));
-        row.update(|value, _| value * factor);
+pub fn softmax<'k>(site: &Site<'k>, stage: &Stage) -> Grid {
+    for_rows(site, stage, |row| {
+        let peak = row.fold(site.k.number(stage.formula.dtype(), f64::NEG_INFINITY), greater, |value| value);
+        let exp = |x| if peak.ty.dtype == DType::F32 { decay(x) } else { unary(Unary::Exp, x) };
+        let weight = |value: Val<'k>| exp(value - peak);
+        let factor = site.k.number(stage.formula.dtype(), 1.0) / row.sum(weight);
+        row.write(|value, _| weight(value) * factor);
     })
 }
 
-pub fn layer_norm(k: &Builder, stage: &Stage, epsilon: f64, scale: &Formula, shift: &Formula) -> Grid {
-    for_rows(k, stage, |row| {
-        let Stage { formula, target, .. } = row.stage;
-        let count = k.dim(row.length).convert(formula.dtype());
-        let mean = row.sum(|point| row.keep(point, point.evaluate(formula))) / count;
-        let squares = row.sum(|point| {
-            let centred = point.load(target) - mean;
-            centred * centred
-        });
-        let factor = row.number(1.0) / unary(Unary::Sqrt, squares / count + epsilon);
-        row.update(|value, place| ((value - mean) * factor).mul_add(place.evaluate(scale), place.evaluate(shift)));
+pub fn layer_norm(site: &Site, stage: &Stage) -> Grid {
+    let Kind::LayerNorm { epsilon, scale, shift } = &stage.kind else { unreachable!("the stage is a layer norm") };
+    for_rows(site, stage, |row| {
+        let count = site.k.dim(row.length).convert(stage.formula.dtype());
+        let rough = row.sum(|value| value) / count;
+        // A row of equal numbers has no deviation to hide an error in its mean.
+        let mean = rough + row.sum(|value| value - rough) / count;
+        let squares = row.sum(|value| (value - mean) * (value - mean));
+        let factor = site.k.number(stage.formula.dtype(), 1.0) / unary(Unary::Sqrt, squares / count + *epsilon);
+        row.write(|value, place| ((value - mean) * factor).mul_add(place.evaluate(scale), place.evaluate(shift)));
     })
 }

@@ -2,9 +2,10 @@
 
 use rulec_ir::{DType, Dim};
 
-use super::{lanes_for, locate};
-use crate::fuse::{Formula, Patches, Product, Right};
-use crate::kernel::{Lanes, Point, Val};
+use super::index::{lanes_for, locate};
+use super::target::VECTOR_BYTES;
+use crate::fuse::{Formula, Patches, Product, Right, typical};
+use crate::kernel::{Array, Lanes, Loaded, Point, Val};
 
 pub struct Operand<'k> {
     source: Source,
@@ -28,12 +29,17 @@ pub struct Access {
 }
 
 impl Access {
-    /// For a formula whose lines end with the axis `line`, and whose depth ends with the axis `step`.
-    pub fn of(formula: &Formula, rank: usize, line: usize, step: usize) -> Access {
-        let main = formula.main_view(rank..formula.shape.len());
-        let along_depth =
-            main.is_some_and(|view| view.at.strides[line] != Dim::ONE && view.at.strides[step] == Dim::ONE);
-        Access { along_depth, lanes: lanes_for(main, &formula.shape, if along_depth { step } else { line }) }
+    /// For a formula with `rank` axes of batch, whose depth starts with the axis `depth`.
+    fn of(formula: &Formula, rank: usize, depth: usize) -> Access {
+        let (line, step, main) = (depth - 1, formula.shape.len() - 1, formula.main_view(rank..formula.shape.len()));
+        let most = (VECTOR_BYTES / formula.dtype().size()).min(8);
+        let [across, along] = [line, step].map(|axis| lanes_for(main, &formula.shape, axis, most));
+        let along_depth = main.is_some_and(|view| {
+            // The windows of an image with few channels lie closer to each other than the rows of one window do.
+            let overlaps = along == 1 && depth < step && typical(&view.at.strides[line]) <= 4;
+            view.at.strides[line] != Dim::ONE && view.at.strides[step] == Dim::ONE && !overlaps
+        });
+        Access { along_depth, lanes: if along_depth { along } else { across } }
     }
 }
 
@@ -68,7 +74,7 @@ impl<'k> Operand<'k> {
             batch: locate(matrix, &product.batch),
             lines: formula.shape[rank..split].to_vec(),
             depth: formula.shape[split..].to_vec(),
-            access: Access::of(&formula, rank, split - 1, formula.shape.len() - 1),
+            access: Access::of(&formula, rank, split),
             source: Source::Matrix(formula),
         }
     }
@@ -84,43 +90,75 @@ impl<'k> Operand<'k> {
         Dim::product(&self.lines)
     }
 
+    pub fn steps(&self) -> Dim {
+        Dim::product(&self.depth)
+    }
+
+    /// Whether its elements lie in memory as they are, in pieces that can be copied without passing through registers.
+    pub fn is_copyable(&self) -> bool {
+        let is_stored = match &self.source {
+            Source::Matrix(formula) => formula.as_view().is_some_and(|view| view.dtype == formula.dtype()),
+            Source::Patches(_) => true,
+        };
+        is_stored && self.access.lanes * self.dtype().size() >= 4
+    }
+
     /// The coordinates of a line, which are worth finding before a loop over its depth.
     pub fn line(&self, line: Val<'k>) -> Vec<Val<'k>> {
         [&self.batch[..], &locate(line, &self.lines)].concat()
     }
 
-    /// Elements from `step` of a line on, or zeros unless they `exist`.
-    pub fn read(
-        &self,
-        line: &[Val<'k>],
-        step: Val<'k>,
-        Access { along_depth, lanes }: Access,
-        exist: Val<'k>,
-    ) -> Val<'k> {
-        let k = step.k;
-        let or_zeros = |exist: Val<'k>, load: &dyn Fn() -> Val<'k>| {
-            k.choose(exist, || vec![load().splat(lanes)], || vec![k.zero(self.dtype()).splat(lanes)])[0]
+    /// The elements from `step` of a line on. For patches it is a point of the image, which may lie in the padding:
+    /// the second result says whether it does not.
+    fn point(&self, line: &[Val<'k>], step: Val<'k>, Access { along_depth, lanes }: Access) -> (Point<'k>, Val<'k>) {
+        let (k, steps) = (step.k, locate(step, &self.depth));
+        let mut inside = k.bits(DType::Bool, 1);
+        let Source::Patches(Patches { space, window, .. }) = &self.source else {
+            let axis = line.len() - 1 + if along_depth { steps.len() } else { 0 };
+            return (Point::new(k, &[line, &steps], axis, Lanes::all(lanes)), inside);
         };
-        let Patches { image, space, window, .. } = match &self.source {
-            Source::Patches(patches) => patches,
-            Source::Matrix(formula) => {
-                let axis = if along_depth { formula.shape.len() } else { line.len() } - 1;
-                let load =
-                    || Point::new(k, &[line, &locate(step, &self.depth)], axis, Lanes::all(lanes)).evaluate(formula);
-                return or_zeros(exist, &load);
-            }
-        };
-        // The window's sizes are fixed and not 0, so this divides safely even where nothing exists.
-        let (tap, pixel) = (locate(step, &self.depth), &line[self.batch.len()..]);
-        let (mut at, mut exist) = ([&self.batch[..], &tap[..1]].concat(), exist);
+        let (pixel, mut at) = (&line[self.batch.len()..], [&self.batch[..], &steps[..1]].concat());
         for (axis, size) in space.iter().enumerate() {
-            let position =
-                pixel[axis] * window.strides[axis] + tap[axis + 1] * window.dilations[axis] - k.dim(&window.low[axis]);
+            let position = pixel[axis] * window.strides[axis] + steps[axis + 1] * window.dilations[axis]
+                - k.dim(&window.low[axis]);
             if !(window.low[axis].surely_le(&Dim::ZERO) && window.high[axis].surely_le(&Dim::ZERO)) {
-                exist = exist & position.convert(DType::U64).lt(k.dim(size).convert(DType::U64));
+                inside = inside & position.convert(DType::U64).lt(k.dim(size).convert(DType::U64));
             }
             at.push(position);
         }
-        or_zeros(exist, &|| Point::scalar(k, &at).load(image))
+        (Point::scalar(k, &at), inside)
+    }
+
+    /// Where the elements of a copyable operand lie, and whether they do rather than being zeros.
+    pub fn place(&self, line: &[Val<'k>], step: Val<'k>) -> ((Array<'k>, Val<'k>), Val<'k>) {
+        let view = match &self.source {
+            Source::Matrix(formula) => formula.as_view().expect("it is copyable"),
+            Source::Patches(patches) => &patches.image,
+        };
+        let (point, inside) = self.point(line, step, self.access);
+        ((point.array(view), point.index(&view.at)), inside)
+    }
+
+    /// Starts to read elements that exist. [`Operand::receive`] gives them.
+    pub fn request(&self, line: &[Val<'k>], step: Val<'k>, access: Access) -> Loaded<'k> {
+        let (k, (point, inside)) = (step.k, self.point(line, step, access));
+        match &self.source {
+            Source::Matrix(formula) => point.preload(formula),
+            Source::Patches(Patches { image, .. }) => {
+                k.choose(inside, || vec![point.load(image)], || vec![k.zero(image.dtype)])
+            }
+        }
+    }
+
+    pub fn receive(&self, line: &[Val<'k>], step: Val<'k>, access: Access, loaded: &[Val<'k>]) -> Val<'k> {
+        match &self.source {
+            Source::Matrix(formula) => self.point(line, step, access).0.complete(formula, loaded, None),
+            Source::Patches(_) => loaded[0],
+        }
+        .splat(access.lanes)
+    }
+
+    pub fn read(&self, line: &[Val<'k>], step: Val<'k>, access: Access) -> Val<'k> {
+        self.receive(line, step, access, &self.request(line, step, access))
     }
 }

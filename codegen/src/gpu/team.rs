@@ -1,15 +1,14 @@
 //! Threads that share one job, such as a row to add up.
 
-use rulec_ir::{DType, Dim};
+use rulec_ir::Dim;
 
-use super::{Grid, div_ceil};
-use crate::fuse::typical;
-use crate::kernel::{Builder, Lanes, Val, WARP};
+use super::site::{Grid, MOST_PARTS, Site, Split, parts_for};
+use crate::fuse::{div_ceil, typical};
+use crate::kernel::{Lanes, Val, WARP};
 
 pub const THREADS: usize = 256;
-
-/// The most f32 terms that one thread sums in f32. Equal terms round one way, so the error grows with their number.
-const SHORT_SUM: usize = 2048;
+/// The steps of a job that a thread has under way at once, to hide the wait for memory.
+pub const IN_FLIGHT: usize = 4;
 
 /// A team has `size` threads, whose numbers are `stride` apart. Both are powers of two.
 #[derive(Clone, Copy)]
@@ -19,24 +18,31 @@ pub struct Formation {
 }
 
 pub struct Team<'k> {
-    formation: Formation,
+    pub formation: Formation,
     pub job: Val<'k>,
-    member: Val<'k>,
+    pub member: Val<'k>,
     /// The last block may have teams with no job, which still take part in shuffles and barriers.
-    has_job: Val<'k>,
+    pub has_job: Val<'k>,
+    /// Teams of several blocks may have the same job.
+    pub split: Split<'k>,
 }
+
+/// How two values make one.
+pub trait Step<'k>: Fn(Val<'k>, Val<'k>) -> Val<'k> + Copy {}
+
+impl<'k, F: Fn(Val<'k>, Val<'k>) -> Val<'k> + Copy> Step<'k> for F {}
 
 impl Formation {
     pub const ALONE: Formation = Formation { size: 1, stride: 1 };
     pub const BLOCK: Formation = Formation { size: THREADS, stride: 1 };
 
-    /// Neighbours, for a job of about this many steps that lie side by side in memory.
+    /// Neighbours, for a job of this many steps that lie side by side in memory.
     pub fn along(steps: &Dim) -> Formation {
-        let size = match typical(steps) {
-            _ if steps.surely_le(&WARP.into()) => {
-                steps.as_usize().map_or(WARP, |steps| (steps / 2).next_power_of_two())
-            }
-            ..=512 => WARP,
+        let size = match steps.bounds().1 {
+            // Four neighbours keep a sector of memory between them.
+            ..=4 => (typical(steps).max(1) as usize).next_power_of_two(),
+            most @ ..=4096 => (most as usize).div_ceil(IN_FLIGHT).next_power_of_two().clamp(8, THREADS),
+            _ if typical(steps) <= 512 => WARP,
             _ => THREADS,
         };
         Formation { size, stride: 1 }
@@ -47,71 +53,126 @@ impl Formation {
         Formation { size: THREADS * lanes / WARP, stride: WARP / lanes }
     }
 
-    /// The dtype in which to add up `count` terms.
-    pub fn sum_dtype(self, dtype: DType, count: &Dim) -> DType {
-        if dtype == DType::F32 && !count.surely_le(&(SHORT_SUM * self.size).into()) { DType::F64 } else { dtype }
+    /// The blocks among which to split each job of `steps` steps, where the jobs alone would leave a GPU idle.
+    pub fn parts(self, jobs: &Dim, steps: &Dim) -> Dim {
+        parts_for(&div_ceil(jobs, THREADS / self.size), MOST_PARTS, steps, self.size * 2 * IN_FLIGHT)
     }
 
-    pub fn share<'k>(self, k: &'k Builder, jobs: &Dim, body: impl FnOnce(&Team<'k>)) -> Grid {
-        let (Formation { size, stride }, thread) = (self, k.thread());
-        let (rest, neighbour) = thread.div_rem(stride);
+    pub fn share<'k>(self, site: &Site<'k>, jobs: &Dim, body: impl FnOnce(&Team<'k>)) -> Grid {
+        self.share_in_parts(site, jobs, Dim::ONE, body)
+    }
+
+    pub fn share_in_parts<'k>(self, site: &Site<'k>, jobs: &Dim, parts: Dim, body: impl FnOnce(&Team<'k>)) -> Grid {
+        let (Formation { size, stride }, k) = (self, site.k);
+        let blocks = &div_ceil(jobs, THREADS / size) * &parts;
+        let (rest, neighbour) = k.thread().div_rem(stride);
         let (group, member) = rest.div_rem(size);
-        let job = k.block_number() * (THREADS / size) + group * stride + neighbour;
-        body(&Team { formation: self, job, member, has_job: job.lt(k.dim(jobs)) });
-        Grid { blocks: div_ceil(jobs, THREADS / size), threads: THREADS }
+        let split = Split::new(site, parts);
+        let job = split.job * (THREADS / size) + group * stride + neighbour;
+        body(&Team { formation: self, job, member, has_job: job.lt(k.dim(jobs)), split });
+        Grid { blocks, threads: THREADS }
     }
 }
 
 /// A thread for each job.
-pub fn for_jobs<'k>(k: &'k Builder, jobs: &Dim, body: impl FnOnce(Val<'k>)) -> Grid {
-    Formation::ALONE.share(k, jobs, |team| team.lead(|| body(team.job)))
+pub fn for_jobs<'k>(site: &Site<'k>, jobs: &Dim, body: impl FnOnce(Val<'k>)) -> Grid {
+    Formation::ALONE.share(site, jobs, |team| team.lead(|| body(team.job)))
+}
+
+/// The bits of a thread's number that tell apart the members of a team within one warp.
+fn flips(Formation { size, stride }: Formation) -> impl Iterator<Item = usize> {
+    (0..size.ilog2()).map(move |bit| stride << bit).filter(|flips| *flips < WARP)
 }
 
 /// Combines a value over `size` threads of a warp that are `stride` apart. All of them get the result.
-pub fn across_warp<'k>(
-    value: Val<'k>,
-    Formation { size, stride }: Formation,
-    step: impl Fn(Val<'k>, Val<'k>) -> Val<'k>,
-) -> Val<'k> {
-    let flips = (0..size.ilog2()).map(|bit| stride << bit).filter(|flips| *flips < WARP);
-    flips.fold(value, |value, flips| step(value, value.exchange(flips)))
+pub fn across_warp<'k>(value: Val<'k>, formation: Formation, step: impl Step<'k>) -> Val<'k> {
+    flips(formation).fold(value, |value, flips| step(value, value.exchange(flips)))
 }
 
 impl<'k> Team<'k> {
-    /// Goes over this thread's share of the multiples of `lanes` below `length`.
+    /// Goes over this thread's share of the multiples of `lanes` below `length`. `body` must store nothing.
     pub fn fold(
         &self,
         length: &Dim,
         lanes: usize,
-        initial: &[Val<'k>],
-        body: impl FnOnce(Val<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
-    ) -> Vec<Val<'k>> {
-        let k = self.job.k;
-        let end = k.dim(length).unless(!self.has_job, 0);
-        k.fold(self.member * lanes..end, k.int(self.formation.size * lanes), initial, body)
+        initial: Val<'k>,
+        body: impl Fn(Val<'k>, Val<'k>) -> Val<'k>,
+    ) -> Val<'k> {
+        let (k, size) = (self.job.k, self.formation.size);
+        let rounds = div_ceil(length, size * lanes).bounds().1.clamp(1, IN_FLIGHT as i128) as usize;
+        let positions = (self.split.part * size + self.member) * lanes..k.dim(length).unless(!self.has_job, 0);
+        let stride = self.split.parts * (size * lanes);
+        k.fold_unrolled(positions, stride, rounds, &[initial], |at, state| vec![body(at, state[0])])[0]
     }
 
+    /// Stores for the thread's share of the multiples of `lanes` below `length`.
     pub fn for_each(&self, length: &Dim, lanes: usize, body: impl FnOnce(Val<'k>)) {
-        self.fold(length, lanes, &[], |at, _| {
-            body(at);
-            vec![]
-        });
+        let k = self.job.k;
+        let positions = self.member * lanes..k.dim(length).unless(!self.has_job, 0);
+        k.for_steps(positions, k.int(self.formation.size * lanes), body);
     }
 
-    /// Combines a value over the team, by shuffles and then through shared memory. Every member gets the result.
-    pub fn total(&self, value: Val<'k>, step: impl Fn(Val<'k>, Val<'k>) -> Val<'k>) -> Val<'k> {
-        let (k, Formation { size, stride }) = (value.k, self.formation);
-        let value = across_warp(value, self.formation, &step);
-        if size * stride <= WARP {
-            return value;
+    /// The value of each of the team's warps, passed through shared memory. It is the same throughout a warp.
+    fn of_each_warp(&self, value: Val<'k>) -> Vec<Val<'k>> {
+        let (k, Formation { size, stride }, lanes) = (value.k, self.formation, value.ty.lanes);
+        let warps = size * stride / WARP;
+        if warps <= 1 {
+            return vec![value];
         }
-        debug_assert_eq!(size * stride, THREADS, "a team that leaves its warp spans the block");
-        let (count, (warp, lane)) = (value.ty.lanes, k.thread().div_rem(WARP));
-        let parts = k.scratch(value.ty.dtype, THREADS / WARP * stride * count);
-        k.when(lane.lt(stride), || parts.store((warp * stride + lane) * count, Lanes::all(count), value));
+        let (warp, lane) = k.thread().div_rem(WARP);
+        let shared = k.scratch(value.ty.dtype, THREADS / WARP * stride * lanes);
+        k.when(lane.lt(stride), || shared.store((warp * stride + lane) * lanes, Lanes::all(lanes), value));
         k.barrier();
-        let part = |warp: usize| parts.load(((lane & (stride - 1)) + warp * stride) * count, Lanes::all(count));
-        (1..THREADS / WARP).map(part).fold(part(0), step)
+        let first = (warp & !(warps - 1)) * stride + (lane & (stride - 1));
+        (0..warps).map(|warp| shared.load((first + warp * stride) * lanes, Lanes::all(lanes))).collect()
+    }
+
+    /// Combines a value over the team in this block. Every member gets the result.
+    pub fn total(&self, value: Val<'k>, step: impl Step<'k>) -> Val<'k> {
+        let warps = self.of_each_warp(across_warp(value, self.formation, step));
+        warps[1..].iter().copied().fold(warps[0], step)
+    }
+
+    /// Combines a scalar over the members before this one, and over all of them. It may be used in a loop.
+    pub fn prefix(&self, value: Val<'k>, identity: Val<'k>, step: impl Step<'k>) -> [Val<'k>; 2] {
+        let (k, mut before, mut all) = (value.k, identity, value);
+        for flips in flips(self.formation) {
+            let (other, is_later) = (all.exchange(flips), (k.thread() & flips).gt(0));
+            before = before.unless(is_later, step(other, before));
+            all = step(all, other);
+        }
+        let warps = self.of_each_warp(all);
+        if warps.len() == 1 {
+            return [before, all];
+        }
+        k.barrier();
+        let own = k.thread().div_rem(WARP).0 & (warps.len() - 1);
+        let (mut earlier, mut all) = (identity, identity);
+        for (warp, total) in warps.into_iter().enumerate() {
+            earlier = earlier.unless(own.eq(warp), all);
+            all = step(all, total);
+        }
+        [step(earlier, before), all]
+    }
+
+    /// Combines a value over everyone who has this job, and has one of them `finish` it.
+    pub fn conclude(&self, own: Val<'k>, identity: Val<'k>, step: impl Step<'k>, finish: impl FnOnce(Val<'k>)) {
+        let (k, split, size) = (own.k, &self.split, self.formation.size);
+        let total = self.total(own, step);
+        if !split.is_possible() {
+            return self.lead(|| finish(total));
+        }
+        let (board, place) = (split.board([own.ty], THREADS / size), self.job & (THREADS / size - 1));
+        k.when(split.hand_in(|| k.when(self.member.eq(0), || board.post(place, &[total]))), || {
+            let gather = || {
+                let add = |part, sum: &[Val<'k>]| vec![step(sum[0], board.read(part, place)[0])];
+                let initial = [identity.splat(own.ty.lanes)];
+                let own = k.fold_unrolled(self.member..split.parts, k.int(size), IN_FLIGHT, &initial, add)[0];
+                vec![self.total(own, step)]
+            };
+            let total = k.choose(split.is_real(), gather, || vec![total])[0];
+            self.lead(|| finish(total));
+        });
     }
 
     /// What one member does for the team.

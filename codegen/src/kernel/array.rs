@@ -1,9 +1,11 @@
-//! Typed loads and stores.
+//! Typed loads and stores, and loops over them a vector at a time.
+
+use std::ops::Range;
 
 use rulec_ir::{DType, Dim};
 
-use super::half::carrier;
-use super::{Access, Builder, Expression, Memory, Statement, Val};
+use super::{Access, Builder, Expression, Memory, Statement, Val, carrier};
+use crate::plan::{Argument, BufferId};
 
 /// How many elements are handled at once, and which of them exist.
 #[derive(Clone, Copy)]
@@ -37,6 +39,54 @@ pub struct Array<'k> {
     pub(super) memory: Memory,
     pub(super) dtype: DType,
     pub(super) start: usize,
+}
+
+impl Builder {
+    /// The elements of a buffer from `offset` on.
+    pub fn array(&self, buffer: BufferId, dtype: DType, offset: &Dim) -> Array<'_> {
+        let address = Argument::Address { buffer, offset: offset * &dtype.size().into() };
+        Array { k: self, memory: Memory::Argument(self.argument(address)), dtype, start: 0 }
+    }
+
+    /// Room that no other thread uses. It starts with arbitrary contents.
+    pub fn scratch(&self, dtype: DType, count: usize) -> Array<'_> {
+        let start = self.take_scratch(count * dtype.size()) / dtype.size();
+        Array { k: self, memory: Memory::Scratch, dtype, start }
+    }
+
+    /// Goes over part of an axis of length `size` in whole vectors, then in one masked vector if `size` may
+    /// leave a remainder. The range starts at a multiple of `count`, and ends at one or at `size`.
+    pub fn fold_vectors<'k>(
+        &'k self,
+        range: Range<Val<'k>>,
+        size: &Dim,
+        count: usize,
+        initial: &[Val<'k>],
+        body: impl Fn(Val<'k>, Lanes<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
+    ) -> Vec<Val<'k>> {
+        let whole = |end, initial: &[Val<'k>]| {
+            self.fold(range.start..end, self.int(count), initial, |at, state| body(at, Lanes::all(count), state))
+        };
+        if size.exact_div(&count.into()).is_some() {
+            return whole(range.end, initial);
+        }
+        let tail = range.end & self.bits(DType::I64, !(count as u64 - 1));
+        let state = whole(tail, initial);
+        self.choose(tail.lt(range.end), || body(tail, Lanes::first(range.end - tail, count), &state), || state.clone())
+    }
+
+    pub fn for_vectors<'k>(
+        &'k self,
+        range: Range<Val<'k>>,
+        size: &Dim,
+        count: usize,
+        body: impl Fn(Val<'k>, Lanes<'k>),
+    ) {
+        self.fold_vectors(range, size, count, &[], |at, lanes, _| {
+            body(at, lanes);
+            vec![]
+        });
+    }
 }
 
 impl<'k> Array<'k> {

@@ -1,4 +1,5 @@
-//! Writes a kernel as its loop nest.
+//! Writes a kernel as its loop nest. It is one recursion with `value`: a value writes its ops to its builder, which
+//! gives values back and makes its own constants with their ops.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -6,9 +7,8 @@ use std::ops::Range;
 use indexmap::IndexSet;
 use rulec_ir::{DType, Dim};
 
-use super::half::carrier;
-use super::{Array, Block, Expression, Kernel, Lanes, Loop, Memory, Register, Statement, Ty, Val};
-use crate::plan::{Argument, BufferId};
+use super::{Block, Expression, Kernel, Loop, Register, Statement, Ty, Val, carrier};
+use crate::plan::Argument;
 
 /// Keeps the arrays of the scratch memory on cache lines of their own.
 const SCRATCH_ALIGNMENT: usize = 64;
@@ -61,6 +61,11 @@ impl Builder {
         self.bits(carrier(dtype), 0)
     }
 
+    /// A float of this dtype.
+    pub fn number(&self, dtype: DType, value: f64) -> Val<'_> {
+        self.bits(dtype, 0).like(value)
+    }
+
     pub fn int(&self, value: usize) -> Val<'_> {
         self.bits(DType::I64, value as u64)
     }
@@ -69,8 +74,13 @@ impl Builder {
     pub fn dim(&self, dim: &Dim) -> Val<'_> {
         match dim.as_int() {
             Some(value) => self.bits(DType::I64, value as u64),
-            None => self.define(DType::I64, 1, Expression::Argument(self.argument(Argument::Integer(dim.clone())))),
+            None => self.parameter(dim),
         }
+    }
+
+    /// An argument even if it is fixed, so that one kernel serves for several values.
+    pub fn parameter(&self, dim: &Dim) -> Val<'_> {
+        self.define(DType::I64, 1, Expression::Argument(self.argument(Argument::Integer(dim.clone()))))
     }
 
     /// A scalar of the graph. A float with many digits, such as a quantisation scale, is likely to differ between
@@ -79,30 +89,22 @@ impl Builder {
         if dtype != DType::F32 || bits.trailing_zeros() >= 16 {
             return self.bits(dtype, bits);
         }
-        let position = self.argument(Argument::Integer((bits as i64).into()));
-        self.define(DType::I64, 1, Expression::Argument(position)).convert(DType::U32).bitcast(dtype)
+        self.parameter(&(bits as i64).into()).convert(DType::U32).bitcast(dtype)
     }
 
     pub fn lane_numbers(&self, lanes: usize) -> Val<'_> {
         if lanes == 1 { self.int(0) } else { self.define(DType::I64, lanes, Expression::LaneNumbers) }
     }
 
-    fn argument(&self, argument: Argument) -> usize {
+    pub(super) fn argument(&self, argument: Argument) -> usize {
         self.arguments.borrow_mut().insert_full(argument).0
     }
 
-    /// The elements of a buffer from `offset` on.
-    pub fn array(&self, buffer: BufferId, dtype: DType, offset: &Dim) -> Array<'_> {
-        let address = Argument::Address { buffer, offset: offset * &dtype.size().into() };
-        Array { k: self, memory: Memory::Argument(self.argument(address)), dtype, start: 0 }
-    }
-
-    /// Room that no other thread uses. It starts with arbitrary contents.
-    pub fn scratch(&self, dtype: DType, count: usize) -> Array<'_> {
-        let used = &mut self.kernel.borrow_mut().scratch;
-        let start = *used / dtype.size();
-        *used += (count * dtype.size()).next_multiple_of(SCRATCH_ALIGNMENT);
-        Array { k: self, memory: Memory::Scratch, dtype, start }
+    /// The first byte of new room in the scratch memory.
+    pub(super) fn take_scratch(&self, bytes: usize) -> usize {
+        let start = self.kernel.borrow().scratch;
+        self.reserve_scratch(start + bytes);
+        start
     }
 
     pub(super) fn reserve_scratch(&self, bytes: usize) {
@@ -154,40 +156,6 @@ impl Builder {
     pub fn for_tasks<'k>(&'k self, body: impl FnOnce(Val<'k>)) {
         let [first, end] = [Expression::FirstTask, Expression::EndTask].map(|bound| self.define(DType::I64, 1, bound));
         self.for_each(first..end, body);
-    }
-
-    /// Goes over part of an axis of length `size` in whole vectors, then in one masked vector if `size` may
-    /// leave a remainder. The range starts at a multiple of `count`, and ends at one or at `size`.
-    pub fn fold_vectors<'k>(
-        &'k self,
-        range: Range<Val<'k>>,
-        size: &Dim,
-        count: usize,
-        initial: &[Val<'k>],
-        body: impl Fn(Val<'k>, Lanes<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
-    ) -> Vec<Val<'k>> {
-        let whole = |end, initial: &[Val<'k>]| {
-            self.fold(range.start..end, self.int(count), initial, |at, state| body(at, Lanes::all(count), state))
-        };
-        if size.exact_div(&count.into()).is_some() {
-            return whole(range.end, initial);
-        }
-        let tail = range.end & self.bits(DType::I64, !(count as u64 - 1));
-        let state = whole(tail, initial);
-        self.choose(tail.lt(range.end), || body(tail, Lanes::first(range.end - tail, count), &state), || state.clone())
-    }
-
-    pub fn for_vectors<'k>(
-        &'k self,
-        range: Range<Val<'k>>,
-        size: &Dim,
-        count: usize,
-        body: impl Fn(Val<'k>, Lanes<'k>),
-    ) {
-        self.fold_vectors(range, size, count, &[], |at, lanes, _| {
-            body(at, lanes);
-            vec![]
-        });
     }
 
     /// Runs one of two blocks, which give values of the same types.

@@ -1,4 +1,5 @@
 //! The C library's functions, for a device that has none. They are computed in f64, to a few units in the last place.
+//! It is one recursion with `value`: [`Val::call`] expands a call here, into further calls.
 
 use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, SQRT_2};
 

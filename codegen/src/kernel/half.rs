@@ -4,11 +4,6 @@ use rulec_ir::DType::{self, BF16, F16, F32, F64, U16, U32};
 
 use super::{Expression, Function, Val};
 
-/// The dtype of the registers that hold values of `dtype`.
-pub fn carrier(dtype: DType) -> DType {
-    if matches!(dtype, F16 | BF16) { U16 } else { dtype }
-}
-
 /// The number that a register holds, as an f32 if `dtype` is a half float.
 pub fn widen(value: Val<'_>, dtype: DType) -> Val<'_> {
     match dtype {
@@ -32,6 +27,9 @@ pub fn narrow(value: Val<'_>, dtype: DType) -> Val<'_> {
         return value.convert(dtype);
     }
     let single = if value.ty.dtype == F32 { value } else { round_to_odd(value.convert(F64)) };
+    if dtype == F16 && value.k.is_gpu {
+        return value.k.define(U16, value.ty.lanes, Expression::NarrowHalf(single.register));
+    }
     let bits = single.bitcast(U32);
     if dtype == BF16 {
         let rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;

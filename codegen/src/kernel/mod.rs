@@ -16,11 +16,11 @@ use rulec_ir::{Compare, DType};
 
 pub use array::{Array, Lanes};
 pub use builder::Builder;
-pub use half::widen;
-pub use point::{Point, coordinates};
+pub use half::{narrow, widen};
+pub use point::{Loaded, Point, coordinates};
 pub use polynomial::decay;
-pub use semantics::{combine, fold_lanes, unary};
-pub use simt::{Simt, WARP};
+pub use semantics::{combine, fold_lanes, greater, sum_dtype, unary};
+pub use simt::WARP;
 pub use value::Val;
 
 /// A position in [`Kernel::types`].
@@ -38,6 +38,11 @@ impl Register {
 pub struct Ty {
     pub dtype: DType,
     pub lanes: usize,
+}
+
+/// The dtype of the registers that hold values of `dtype`.
+fn carrier(dtype: DType) -> DType {
+    if matches!(dtype, DType::F16 | DType::BF16) { DType::U16 } else { dtype }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -114,6 +119,8 @@ pub enum Expression {
     Truncate(Register),
     /// The f32 that has the value of the f16 with these bits.
     WidenHalf(Register),
+    /// The bits of the f16 that is nearest to an f32.
+    NarrowHalf(Register),
     /// Takes each `i32` lane as four bytes, unsigned on the left and signed on the right, and adds their products.
     /// Sums of two neighbouring products must fit an `i16`: x86 has no faster way before VNNI.
     SmallByteProducts(Register, Register),
@@ -122,6 +129,78 @@ pub enum Expression {
     Bitcast(Register),
     Load(Access),
     Simt(Simt),
+}
+
+/// What each 32-bit word of a tensor core's operands holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Factors {
+    /// An f32, of which it ignores the lowest 13 bits.
+    Tf32,
+    /// Two f16, or two bf16.
+    Halves(DType),
+    /// Four `u8` on the left, and four `i8` on the right.
+    Bytes,
+}
+
+/// A byte of a memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub memory: Memory,
+    pub offset: Register,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Simt {
+    /// The thread's number in its block, and the block's in the grid.
+    Thread,
+    Block,
+    /// A vector of these scalars.
+    Join(Vec<Register>),
+    /// The `u32` that this register holds in the thread whose number differs in these bits. The whole warp asks.
+    Exchange(Register, usize),
+    /// Whether a condition holds in every thread of the warp.
+    Everywhere(Register),
+    /// A warp's product of 16 lines of words with 8, added to four sums in each thread. Each register of `right` is
+    /// four words of depth.
+    Multiply {
+        factors: Factors,
+        left: Vec<Register>,
+        right: Vec<Register>,
+        sums: [Register; 4],
+    },
+    /// Four matrices of 8 x 8 half words from shared memory. Each thread names a row, and gets a word of each matrix.
+    Matrices {
+        row: Address,
+        transposed: bool,
+    },
+    /// Gives a `u32` counter and adds 1 to it, atomically. After `last` it goes back to 0.
+    Count {
+        counter: Address,
+        last: Register,
+    },
+    /// Two f32, rounded to half floats of this dtype, in one word.
+    Pack(DType, [Register; 2]),
+    /// An f32 rounded to what a tensor core keeps of it.
+    RoundToTf32(Register),
+    /// `2^x` and `1 / x`, within two units of the last place. They take and give 0 for what is subnormal.
+    Exp2(Register),
+    Reciprocal(Register),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// Waits for every thread of the block, and for their stores.
+    Barrier,
+    /// Waits for the launch before this one to end, and lets the one after it start as far as its own wait.
+    TakeTurn,
+    /// Orders the thread's accesses to global memory, as other blocks see them.
+    Fence,
+    /// Starts to copy 4, 8 or 16 bytes to shared memory. Unless they `exist`, it reads nothing and writes zeros.
+    Copy { to: Address, from: Address, bytes: usize, exist: Register },
+    /// Makes a group of the copies that the thread has started since the last.
+    CloseCopies,
+    /// Waits until all but this many of the thread's latest groups are done.
+    AwaitCopies(usize),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -148,8 +227,7 @@ pub enum Statement {
     Store(Access, Register),
     /// Asks for the byte at this offset to be brought near. It need not exist.
     Prefetch(Memory, Register),
-    /// Waits for every thread of a GPU's block, and for their stores.
-    Barrier,
+    Simt(Effect),
     Loop(Loop),
     If {
         condition: Register,

@@ -1,10 +1,10 @@
 //! Evaluates a fused formula at one point of its iteration space, for a vector of neighbours at once.
 
-use rulec_ir::{Binary, DType, Dim};
+use rulec_ir::{Binary, DType, Dim, Fold};
 
-use super::half::{carrier, narrow, widen};
-use super::semantics::{binary, unary};
-use super::{Array, Builder, Lanes, Val};
+use super::half::{narrow, widen};
+use super::semantics::{binary, combine, unary};
+use super::{Array, Builder, Lanes, Val, carrier};
 use crate::fuse::{Affine, Formula, Op, View};
 
 /// The coordinates of the element at a row-major position. No size is 0.
@@ -16,6 +16,9 @@ pub fn coordinates<'k>(mut position: Val<'k>, shape: &[Dim]) -> Vec<Val<'k>> {
     }
     coordinates
 }
+
+/// The plain loads of a formula at one point, in order. Asking for them early hides the wait for memory.
+pub type Loaded<'k> = Vec<Val<'k>>;
 
 pub struct Point<'k> {
     k: &'k Builder,
@@ -74,17 +77,36 @@ impl<'k> Point<'k> {
         if self.k.is_gpu && stride.exact_div(&count.into()).is_none() { shift.splat(count) } else { shift }
     }
 
-    fn array(&self, view: &View) -> Array<'k> {
+    pub fn array(&self, view: &View) -> Array<'k> {
         self.k.array(view.buffer, view.dtype, &view.at.offset)
     }
 
     /// Reads `view`, `shift` elements further on.
     pub fn load_shifted(&self, view: &View, shift: Val<'k>) -> Val<'k> {
         match shift.ty.lanes {
+            _ if matches!(view.dtype, DType::U4 | DType::I4) => self.load_nibbles(view, shift),
             1 if self.is_scattered(&view.at) => self.array(view).load(self.indices(&view.at) + shift, self.lanes),
             1 => self.array(view).load_strided(self.index(&view.at) + shift, self.lane_stride(&view.at), self.lanes),
             _ => self.array(view).load(self.indices(&view.at) + shift, self.lanes),
         }
+    }
+
+    /// Only a GPU's weights are kept so.
+    fn load_nibbles(&self, view: &View, shift: Val<'k>) -> Val<'k> {
+        let (k, count, origin) = (self.k, self.lanes.count, self.k.dim(&view.at.offset) + shift);
+        let words = |dtype| k.array(view.buffer, dtype, &Dim::ZERO);
+        let (word, place) = match count {
+            4 | 8 if view.at.is_aligned(self.axis, count) => {
+                let number = (self.index(&view.at) + origin).div_rem(count).0;
+                (words(if count == 4 { DType::U16 } else { DType::U32 }).get(number), k.lane_numbers(count))
+            }
+            _ => {
+                let (byte, place) = (self.indices(&view.at) + origin).div_rem(2);
+                (words(DType::U8).load(byte, Lanes::all(byte.ty.lanes)), place)
+            }
+        };
+        let nibble = (word.convert(DType::U32) >> (place * 4).convert(DType::U32)) & 15;
+        if view.dtype == DType::U4 { nibble.convert(DType::U8) } else { ((nibble ^ 8) - 8).convert(DType::I8) }
     }
 
     pub fn load(&self, view: &View) -> Val<'k> {
@@ -104,27 +126,35 @@ impl<'k> Point<'k> {
 
     /// A scalar if it is the same in every lane.
     pub fn evaluate(&self, formula: &Formula) -> Val<'k> {
-        self.values(formula, None)[formula.terms().len() - 1]
+        self.values(formula, &[], None)[formula.terms().len() - 1]
     }
 
     /// Evaluates a formula that has an [`Op::Given`].
     pub fn finish(&self, formula: &Formula, given: Val<'k>) -> Val<'k> {
-        self.values(formula, Some(given))[formula.terms().len() - 1]
+        self.complete(formula, &[], Some(given))
     }
 
-    /// `sum` plus the formula, in one rounding if that is a product of floats.
-    pub fn accumulate(&self, formula: &Formula, sum: Val<'k>) -> Val<'k> {
-        let (values, last) = (self.values(formula, None), &formula.terms()[formula.terms().len() - 1]);
+    pub fn preload(&self, formula: &Formula) -> Loaded<'k> {
+        formula.loads().map(|view| self.load(view)).collect()
+    }
+
+    /// Evaluates a formula with what [`Point::preload`] gave.
+    pub fn complete(&self, formula: &Formula, loaded: &[Val<'k>], given: Option<Val<'k>>) -> Val<'k> {
+        self.values(formula, loaded, given)[formula.terms().len() - 1]
+    }
+
+    /// Takes the formula into a reduction's total, in one rounding if that adds a product of floats.
+    pub fn accumulate(&self, fold: Fold, formula: &Formula, total: Val<'k>) -> Val<'k> {
+        let (values, last) = (self.values(formula, &[], None), &formula.terms()[formula.terms().len() - 1]);
+        let adds_floats = fold == Fold::Sum && last.dtype.is_float() && last.dtype == total.ty.dtype;
         match last.operands[..] {
-            [a, b] if last.op == Op::Binary(Binary::Mul) && last.dtype == sum.ty.dtype => {
-                values[a].mul_add(values[b], sum)
-            }
-            _ => sum + values[values.len() - 1].convert(sum.ty.dtype),
+            [a, b] if adds_floats && last.op == Op::Binary(Binary::Mul) => values[a].mul_add(values[b], total),
+            _ => combine(fold, total, values[values.len() - 1].convert(total.ty.dtype)),
         }
     }
 
-    fn values(&self, formula: &Formula, given: Option<Val<'k>>) -> Vec<Val<'k>> {
-        let (k, terms) = (self.k, formula.terms());
+    fn values(&self, formula: &Formula, loaded: &[Val<'k>], given: Option<Val<'k>>) -> Vec<Val<'k>> {
+        let (k, terms, mut loaded) = (self.k, formula.terms(), loaded.iter().copied());
         let mut values: Vec<Val> = vec![];
         for term in terms {
             let raw = |operand: usize| values[term.operands[operand]];
@@ -132,7 +162,7 @@ impl<'k> Point<'k> {
             let value = match &term.op {
                 Op::Literal(bits) => k.literal(carrier(term.dtype), *bits),
                 Op::Position(at) => self.indices(at) + k.dim(&at.offset),
-                Op::Load(view) => self.load(view),
+                Op::Load(view) => loaded.next().unwrap_or_else(|| self.load(view)),
                 Op::Lookup(view, stride) => self.load_shifted(view, self.lookup_shift(raw(0), stride)),
                 Op::Given => given.expect("such a formula is evaluated by `finish`"),
                 Op::Unary(op) => narrow(unary(*op, number(0)), term.dtype),

@@ -1,6 +1,6 @@
-//! Branch-free `exp`, `erf` and `tanh` on f32. The coefficients are minimax fits for relative error, lowest first.
+//! Branch-free `exp`, `log1p`, `erf` and `tanh` on f32. The tables are minimax fits for relative error, lowest first.
 
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 use rulec_ir::DType::{F32, I32};
 
@@ -67,10 +67,24 @@ pub fn decay(x: Val<'_>) -> Val<'_> {
     factor * power_of_two(exponent)
 }
 
+/// With `1 + x = 2^n (1 + f)`, it is `n ln(2) + 2 atanh(f / (2 + f))`, whose series is short.
+pub fn log1p(x: Val<'_>) -> Val<'_> {
+    let bits = (x + 1.0).bitcast(I32);
+    let power = (bits - x.like(FRAC_1_SQRT_2).bitcast(I32)) >> 23;
+    // Near 0, adding 1 has rounded digits of `x` away.
+    let fraction = ((bits - (power << 23)).bitcast(F32) - 1.0).unless(power.eq(0), x);
+    let ratio = fraction / fraction.mul_add(0.5, 1.0);
+    let series = horner(ratio * ratio, &[1.0, 1.0 / 12.0, 1.0 / 80.0, 1.0 / 448.0, 1.0 / 2304.0]);
+    let finite = power.convert(F32).mul_add(LN_2, ratio * series).unless(x.eq(0.0), x);
+    finite.unless(!x.lt(f64::INFINITY), x).unless(x.lt(-1.0), f64::NAN).unless(x.eq(-1.0), f64::NEG_INFINITY)
+}
+
 impl Sigmoid {
     fn at<'k>(&self, x: Val<'k>) -> Val<'k> {
         let (size, square) = (Val::call(Function::Abs, [x]), x * x);
-        let ratio = size * horner(square, self.above) / horner(square, self.below);
+        let (above, below) = (size * horner(square, self.above), horner(square, self.below));
+        // Up to the limit the divisor lies from 1 to a few hundred, which needs none of a division's care.
+        let ratio = if x.k.is_gpu { above * below.quick_reciprocal() } else { above / below };
         Val::call(Function::CopySign, [ratio.unless(ratio.gt(1.0), 1.0).unless(size.gt(self.limit), 1.0), x])
     }
 }

@@ -1,8 +1,16 @@
 //! The elementwise primitives as `core` defines them, corner cases included. No operand is a half float.
 
-use rulec_ir::{Binary, DType, Fold, Unary};
+use rulec_ir::{Binary, DType, Dim, Fold, Unary};
 
 use super::{Function, Val, polynomial};
+
+/// The most f32 terms that one thread sums in f32. Equal terms round one way, so the error grows with their number.
+const SHORT_SUM: usize = 2048;
+
+/// The dtype in which some threads are to add up `count` terms between them.
+pub fn sum_dtype(dtype: DType, count: &Dim, threads: usize) -> DType {
+    if dtype == DType::F32 && !count.surely_le(&(SHORT_SUM * threads).into()) { DType::F64 } else { dtype }
+}
 
 pub fn unary(op: Unary, x: Val<'_>) -> Val<'_> {
     let call = |function| Val::call(function, [x]);
@@ -16,6 +24,7 @@ pub fn unary(op: Unary, x: Val<'_>) -> Val<'_> {
         (Unary::Round, _) => call(Function::Round),
         (Unary::Sqrt, _) => call(Function::Sqrt),
         (Unary::Exp, DType::F32) => polynomial::exp(x),
+        (Unary::Log1p, DType::F32) if !x.k.is_gpu => polynomial::log1p(x),
         (Unary::Erf, DType::F32) => polynomial::erf(x),
         (Unary::Tanh, DType::F32) => polynomial::tanh(x),
         // The rest have the names of their C functions.
@@ -83,6 +92,11 @@ pub fn combine<'k>(fold: Fold, a: Val<'k>, b: Val<'k>) -> Val<'k> {
         (Fold::Max, _) => Binary::Max,
     };
     binary(op, a, b)
+}
+
+/// A softmax's maximum. It passes over a NaN, which reaches every result through the sum anyway.
+pub fn greater<'k>(a: Val<'k>, b: Val<'k>) -> Val<'k> {
+    a.unless(b.gt(a), b)
 }
 
 /// Reduces the lanes of a vector to a scalar, by halves.

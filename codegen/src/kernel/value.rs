@@ -1,4 +1,6 @@
 //! Values of a kernel under construction, with arithmetic operators. A scalar meets a vector as its splat.
+//!
+//! It is one recursion with `builder`, which defines each value, and with `elementary`, which expands calls on a GPU.
 
 use std::ops;
 

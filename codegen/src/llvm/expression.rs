@@ -1,12 +1,12 @@
 //! A kernel's types and expressions in LLVM IR.
 
-use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::attributes::AttributeLoc;
 use inkwell::types::{BasicType, BasicTypeEnum, IntType, VectorType};
 use inkwell::values::{InstructionOpcode as Opcode, IntValue, VectorValue};
 use inkwell::{FloatPredicate, IntPredicate};
 use rulec_ir::{Compare, DType};
 
-use super::statement::{Built, Parameter, Translator, Value};
+use super::statement::{Built, Parameter, Translator, Value, flag, present};
 use crate::kernel::{Arithmetic, Expression, Function, Register, Ty};
 
 /// The one of three choices that suits `dtype`. Bools count as unsigned.
@@ -58,11 +58,16 @@ impl<'c> Translator<'_, 'c> {
         }
     }
 
+    fn half_type(&self, lanes: usize) -> BasicTypeEnum<'c> {
+        let half = self.context.f16_type();
+        if lanes == 1 { half.into() } else { half.vec_type(lanes as u32).into() }
+    }
+
     pub fn constant_vector(&self, ty: IntType<'c>, values: impl Iterator<Item = usize>) -> VectorValue<'c> {
         VectorType::const_vector(&values.map(|value| ty.const_int(value as u64, false)).collect::<Vec<_>>())
     }
 
-    fn lane(&self, lane: usize) -> IntValue<'c> {
+    pub fn lane(&self, lane: usize) -> IntValue<'c> {
         self.context.i32_type().const_int(lane as u64, false)
     }
 
@@ -98,10 +103,12 @@ impl<'c> Translator<'_, 'c> {
             Expression::Convert(value) => self.convert(value, ty)?,
             Expression::Truncate(value) => builder.build_cast(Opcode::FPToSI, self.value(value), result, "")?,
             Expression::WidenHalf(bits) => {
-                let half = self.context.f16_type();
-                let halves: BasicTypeEnum =
-                    if ty.lanes == 1 { half.into() } else { half.vec_type(ty.lanes as u32).into() };
-                builder.build_cast(Opcode::FPExt, builder.build_bit_cast(self.value(bits), halves, "")?, result, "")?
+                let halves = builder.build_bit_cast(self.value(bits), self.half_type(ty.lanes), "")?;
+                builder.build_cast(Opcode::FPExt, halves, result, "")?
+            }
+            Expression::NarrowHalf(value) => {
+                let halves = builder.build_cast(Opcode::FPTrunc, self.value(value), self.half_type(ty.lanes), "")?;
+                builder.build_bit_cast(halves, result, "")?
             }
             Expression::SmallByteProducts(a, b) => self.small_byte_products(a, b, ty.lanes)?,
             Expression::ByteProducts(a, b, sum) if self.is_gpu() => self.gpu_byte_products([a, b, sum], ty)?,
@@ -198,23 +205,12 @@ impl<'c> Translator<'_, 'c> {
             let function =
                 self.module.add_function(&name, scalar.fn_type(&vec![scalar.into(); operands.len()], false), None);
             // LLVM would otherwise swap it for relatives, such as `exp10`, that not every C library has.
-            let opaque = self.context.create_enum_attribute(Attribute::get_named_enum_kind_id("nobuiltin"), 0);
-            function.add_attribute(AttributeLoc::Function, opaque);
+            function.add_attribute(AttributeLoc::Function, flag(self.context, "nobuiltin"));
             function
         });
-        if ty.lanes == 1 {
-            return present(self.call(function, operands)?);
-        }
-        let mut results = self.llvm_type(ty).into_vector_type().get_poison();
-        for lane in (0..ty.lanes).map(|lane| self.lane(lane)) {
-            let extract = |vector: &Value<'c>| self.builder.build_extract_element(vector.into_vector_value(), lane, "");
-            let scalars = operands.iter().map(extract).collect::<Result<Vec<_>, _>>()?;
-            results = self.builder.build_insert_element(results, present(self.call(function, &scalars)?)?, lane, "")?;
-        }
-        Ok(results.into())
+        self.lane_by_lane(ty, |lane| {
+            let scalars = operands.iter().map(|&operand| self.lane_of(operand, lane));
+            present(self.call(function, &scalars.collect::<Built<Vec<_>>>()?)?)
+        })
     }
-}
-
-fn present(result: Option<Value<'_>>) -> Built<Value<'_>> {
-    Ok(result.ok_or("a call gave no result")?)
 }

@@ -9,28 +9,24 @@ use inkwell::llvm_sys::orc2::lljit::{
     LLVMOrcCreateLLJIT, LLVMOrcDisposeLLJIT, LLVMOrcLLJITAddObjectFile, LLVMOrcLLJITGetMainJITDylib,
     LLVMOrcLLJITLookup, LLVMOrcLLJITRef,
 };
-use rulec_ir::OpError;
 
-use super::{Kernels, failure, initialize};
-
-/// A kernel, which does the tasks `first..end` of a launch. `arguments` holds the launch's arguments in order,
-/// and `scratch` is [`Plan::scratch`](crate::Plan::scratch) bytes that no other thread uses meanwhile.
-pub type Entry = unsafe extern "C" fn(arguments: *const i64, first: i64, end: i64, scratch: *mut u8);
+use super::process::{failure, initialize};
+use crate::{CodegenError, Entry, Kernels};
 
 /// Machine code in this process. Its entries are valid until it is dropped.
-pub struct Library {
+pub struct MachineCode {
     jit: LLVMOrcLLJITRef,
     entries: Vec<Entry>,
 }
 
 // SAFETY: an LLJIT belongs to no thread.
-unsafe impl Send for Library {}
+unsafe impl Send for MachineCode {}
 // SAFETY: a shared reference reaches only `entries`, which never change.
-unsafe impl Sync for Library {}
+unsafe impl Sync for MachineCode {}
 
 /// # Safety
 /// `error` is null or an error that nothing has consumed.
-unsafe fn check(error: LLVMErrorRef) -> Result<(), OpError> {
+unsafe fn check(error: LLVMErrorRef) -> Result<(), CodegenError> {
     if error.is_null() {
         return Ok(());
     }
@@ -43,14 +39,14 @@ unsafe fn check(error: LLVMErrorRef) -> Result<(), OpError> {
     }
 }
 
-impl Library {
+impl MachineCode {
     /// Loads an object that [`Kernels::emit`] made of `kernels` kernels, for a target that this machine can run.
-    pub fn load(object: &[u8], kernels: usize) -> Result<Library, OpError> {
+    pub fn load(object: &[u8], kernels: usize) -> Result<MachineCode, CodegenError> {
         initialize();
         let mut jit = null_mut();
         // SAFETY: a null builder asks for the defaults.
         unsafe { check(LLVMOrcCreateLLJIT(&mut jit, null_mut()))? };
-        let mut library = Library { jit, entries: vec![] };
+        let mut code = MachineCode { jit, entries: vec![] };
         // SAFETY: `jit` is live, and takes ownership of the buffer, which is a copy.
         unsafe {
             let buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(object.as_ptr().cast(), object.len(), c"".as_ptr());
@@ -59,12 +55,12 @@ impl Library {
         for kernel in 0..kernels {
             let (name, mut address) = (CString::new(Kernels::symbol(kernel)).map_err(failure)?, 0);
             // SAFETY: `jit` is live, and a lookup that succeeds gives the address of a function, which is not null.
-            library.entries.push(unsafe {
+            code.entries.push(unsafe {
                 check(LLVMOrcLLJITLookup(jit, &mut address, name.as_ptr()))?;
                 std::mem::transmute::<usize, Entry>(address as usize)
             });
         }
-        Ok(library)
+        Ok(code)
     }
 
     pub fn entry(&self, kernel: usize) -> Entry {
@@ -72,7 +68,7 @@ impl Library {
     }
 }
 
-impl Drop for Library {
+impl Drop for MachineCode {
     fn drop(&mut self) {
         // SAFETY: `jit` is live and is not used again. A failure here leaks memory and harms nothing else.
         let _ = unsafe { check(LLVMOrcDisposeLLJIT(self.jit)) };

@@ -2,92 +2,35 @@
 
 mod expression;
 mod jit;
+mod masks;
 mod nvptx;
-mod resident;
+mod process;
+mod simt;
 mod statement;
 mod switches;
 
-use std::fmt::Display;
-use std::hash::{Hash, Hasher};
-use std::sync::Once;
-
-use indexmap::IndexSet;
-use inkwell::OptimizationLevel;
 use inkwell::context::Context;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{self, CodeModel, FileType, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
-use rulec_ir::OpError;
+use inkwell::targets::{CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
 
-pub use jit::{Entry, Library};
-pub use resident::make_room_for;
+pub use jit::MachineCode;
+use process::{failure, machine};
+pub use process::{host_cpu, llvm_version};
 
-use crate::Target;
-use crate::kernel::Kernel;
+use crate::{CodegenError, Cpu, Emit, Kernels};
 
 /// The schedules vectorise and unroll by themselves, so a full pipeline would cost time and gain nothing.
 const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(loop-rotate,licm),\
                       early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
-fn failure(error: impl Display) -> OpError {
-    OpError(format!("LLVM failed: {error}"))
-}
-
-fn initialize() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        targets::Target::initialize_x86(&InitializationConfig::default());
-        targets::Target::initialize_aarch64(&InitializationConfig::default());
-        targets::Target::initialize_nvptx(&InitializationConfig::default());
-    });
-}
-
-/// The name of this machine's CPU and its features, as LLVM spells them.
-pub fn host() -> (String, String) {
-    (TargetMachine::get_host_cpu_name().to_string(), TargetMachine::get_host_cpu_features().to_string())
-}
-
-/// The version of the LLVM that is loaded, which may not be the one that rulec was built with.
-pub fn llvm_version() -> (u32, u32, u32) {
-    inkwell::support::get_llvm_version()
-}
-
-/// A form that kernels are written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Emit {
-    /// For [`Library::load`], or a linker.
-    Object,
-    Assembly,
-    /// LLVM IR, after its passes.
-    Llvm,
-}
-
-/// The kernels of a plan, before LLVM has seen them.
-pub struct Kernels(pub(crate) IndexSet<Kernel>);
-
-impl Hash for Kernels {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_slice().hash(state);
-    }
-}
-
 impl Kernels {
-    /// The name of a kernel's [`Entry`].
-    pub fn symbol(kernel: usize) -> String {
-        format!("kernel{kernel}")
-    }
-
     /// `target` is the one that they were scheduled for.
-    pub fn emit(&self, target: &Target, emit: Emit) -> Result<Vec<u8>, OpError> {
-        initialize();
+    pub fn emit(&self, target: &Cpu, emit: Emit) -> Result<Vec<u8>, CodegenError> {
         let triple = match target.is_foreign() {
             true => TargetTriple::create(&format!("{}-unknown-linux-gnu", target.architecture())),
             false => TargetMachine::get_default_triple(),
         };
-        let level = OptimizationLevel::Default;
-        let machine = targets::Target::from_triple(&triple)
-            .map_err(failure)?
-            .create_target_machine(&triple, target.cpu(), target.features(), level, RelocMode::PIC, CodeModel::Small)
-            .ok_or_else(|| failure(format!("it has no code generator for {}", target.cpu())))?;
+        let machine = machine(&triple, target.cpu(), target.features(), RelocMode::PIC, CodeModel::Small)?;
         // Its comments mark the loops and the spills.
         machine.set_asm_verbosity(emit == Emit::Assembly);
         let context = Context::create();
@@ -99,6 +42,10 @@ impl Kernels {
         }
         module.verify().map_err(failure)?;
         module.run_passes(PASSES, &machine, PassBuilderOptions::create()).map_err(failure)?;
+        masks::mend_fills(&module);
+        if target.has("+avx512f") {
+            masks::hide_from_stores(&context, &module).map_err(failure)?;
+        }
         let kind = match emit {
             Emit::Llvm => return Ok(module.print_to_string().to_bytes().to_vec()),
             Emit::Assembly => FileType::Assembly,

@@ -1,47 +1,42 @@
 //! Kernels to PTX, and the parts of their translation that differ on a GPU.
 
-use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::AddressSpace;
+use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
-use inkwell::module::{Linkage, Module};
+use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
-use inkwell::targets::{self, CodeModel, FileType, RelocMode, TargetTriple};
-use inkwell::values::{BasicValue, FunctionValue, InstructionOpcode as Opcode};
-use inkwell::{AddressSpace, OptimizationLevel};
-use rulec_ir::{DType, OpError};
+use inkwell::targets::{CodeModel, FileType, RelocMode, TargetTriple};
+use inkwell::values::{BasicValue, FunctionValue};
+use rulec_ir::DType;
 
-use super::statement::{self, Built, Translator, Value};
-use super::{Kernels, PASSES, failure, initialize};
+use super::PASSES;
+use super::process::{failure, machine};
+use super::statement::{self, Built, Translator, Value, flag, present};
 use crate::gpu::Architecture;
-use crate::kernel::{Access, Kernel, Memory, Register, Simt, Ty};
+use crate::kernel::{Access, Kernel, Memory, Register, Ty};
+use crate::{CodegenError, Kernels};
 
 /// PTX 7.8 is the first that has `sm_90`. It needs a driver for CUDA 11.8.
 const FEATURES: &str = "+ptx78";
 const KERNEL_CONVENTION: u32 = 71;
 const GLOBAL: u16 = 1;
 const SHARED: u16 = 3;
+/// A block's shared memory, whose size its launch gives.
+const SHARED_NAME: &str = "scratch";
 /// The widest access.
 const MAX_ALIGNMENT: usize = 16;
 
 impl Kernels {
     /// They were scheduled for a GPU.
-    pub fn ptx(&self, architecture: Architecture) -> Result<String, OpError> {
-        initialize();
-        let (triple, level) = (TargetTriple::create("nvptx64-nvidia-cuda"), OptimizationLevel::Default);
-        let machine = targets::Target::from_triple(&triple)
-            .map_err(failure)?
-            .create_target_machine(
-                &triple,
-                architecture.name(),
-                FEATURES,
-                level,
-                RelocMode::Default,
-                CodeModel::Default,
-            )
-            .ok_or_else(|| failure(format!("it has no code generator for {}", architecture.name())))?;
+    pub fn ptx(&self, architecture: Architecture) -> Result<String, CodegenError> {
+        let triple = TargetTriple::create("nvptx64-nvidia-cuda");
+        let machine = machine(&triple, architecture.name(), FEATURES, RelocMode::Default, CodeModel::Default)?;
         let context = Context::create();
         let module = context.create_module("kernels");
         module.set_triple(&triple);
         module.set_data_layout(&machine.get_target_data().get_data_layout());
+        let shared = module.add_global(context.i8_type().array_type(0), Some(SHARED.into()), SHARED_NAME);
+        shared.set_alignment(MAX_ALIGNMENT as u32);
         for (number, kernel) in self.0.iter().enumerate() {
             let function = declare(&context, &module, &Kernels::symbol(number), kernel);
             statement::define(&context, &module, function, kernel).map_err(failure)?;
@@ -55,28 +50,16 @@ impl Kernels {
     }
 }
 
-fn shared_name(function: FunctionValue) -> String {
-    format!("{}_shared", function.get_name().to_string_lossy())
-}
-
 /// Each argument is a parameter of its own.
 fn declare<'c>(context: &'c Context, module: &Module<'c>, name: &str, kernel: &Kernel) -> FunctionValue<'c> {
     let parameters = vec![context.i64_type().into(); kernel.parameters];
     let function = module.add_function(name, context.void_type().fn_type(&parameters, false), None);
     function.set_call_conventions(KERNEL_CONVENTION);
-    let flags = ["nounwind", "convergent"]
-        .map(|name| context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0));
+    let flags = ["nounwind", "convergent"].map(|name| flag(context, name));
     // With one block asked for, `ptxas` does not spill registers to make room for more.
     let settings = [("nvvm.maxntid", &*kernel.threads.to_string()), ("nvvm.minctasm", "1"), ("no-jump-tables", "true")]
         .map(|(name, value)| context.create_string_attribute(name, value));
     flags.into_iter().chain(settings).for_each(|attribute| function.add_attribute(AttributeLoc::Function, attribute));
-    if kernel.scratch > 0 {
-        let bytes = context.i8_type().array_type(kernel.scratch as u32);
-        let shared = module.add_global(bytes, Some(SHARED.into()), &shared_name(function));
-        shared.set_linkage(Linkage::Internal);
-        shared.set_initializer(&bytes.get_undef());
-        shared.set_alignment(MAX_ALIGNMENT as u32);
-    }
     function
 }
 
@@ -85,69 +68,32 @@ impl<'c> Translator<'_, 'c> {
         self.kernel.threads > 0
     }
 
-    fn word(&self, value: u64) -> Value<'c> {
+    pub fn word(&self, value: u64) -> Value<'c> {
         self.context.i32_type().const_int(value, false).into()
     }
 
-    fn nvvm(&self, name: &str, operands: &[Value<'c>]) -> Built<Value<'c>> {
-        Ok(self.intrinsic(&format!("llvm.nvvm.{name}"), &[], operands)?.ok_or("a call gave no result")?)
+    pub fn nvvm(&self, name: &str, operands: &[Value<'c>]) -> Built<Value<'c>> {
+        present(self.intrinsic(&format!("llvm.nvvm.{name}"), &[], operands)?)
     }
 
     pub fn gpu_argument(&self, position: usize) -> Built<Value<'c>> {
         Ok(self.function.get_nth_param(position as u32).ok_or("a kernel has too few parameters")?)
     }
 
-    pub fn barrier(&self) -> Built<()> {
-        self.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", &[], &[self.word(0)]).map(drop)
-    }
-
-    fn lane_of(&self, value: Value<'c>, lane: usize) -> Built<Value<'c>> {
+    pub fn lane_of(&self, value: Value<'c>, lane: usize) -> Built<Value<'c>> {
         let Value::VectorValue(vector) = value else { return Ok(value) };
-        Ok(self.builder.build_extract_element(vector, self.word(lane as u64).into_int_value(), "")?)
+        Ok(self.builder.build_extract_element(vector, self.lane(lane), "")?)
     }
 
-    fn lane_by_lane(&self, ty: Ty, lane: impl Fn(usize) -> Built<Value<'c>>) -> Built<Value<'c>> {
+    pub fn lane_by_lane(&self, ty: Ty, lane: impl Fn(usize) -> Built<Value<'c>>) -> Built<Value<'c>> {
         if ty.lanes == 1 {
             return lane(0);
         }
         let mut vector = self.llvm_type(ty).into_vector_type().get_poison();
         for number in 0..ty.lanes {
-            vector = self.builder.build_insert_element(
-                vector,
-                lane(number)?,
-                self.word(number as u64).into_int_value(),
-                "",
-            )?;
+            vector = self.builder.build_insert_element(vector, lane(number)?, self.lane(number), "")?;
         }
         Ok(vector.into())
-    }
-
-    pub fn simt(&self, operation: &Simt, ty: Ty) -> Built<Value<'c>> {
-        match *operation {
-            Simt::Thread => {
-                // The mask tells LLVM its range.
-                let last = self.word(self.kernel.threads.next_power_of_two() as u64 - 1);
-                Ok(self.builder.build_binop(Opcode::And, self.nvvm("read.ptx.sreg.tid.x", &[])?, last, "")?)
-            }
-            Simt::Block => self.nvvm("read.ptx.sreg.ctaid.x", &[]),
-            Simt::Exchange(value, flips) => {
-                let [everyone, flips, last] = [u32::MAX.into(), flips as u64, 31].map(|value| self.word(value));
-                self.nvvm("shfl.sync.bfly.i32", &[everyone, self.value(value), flips, last])
-            }
-            Simt::Multiply { halves, left, right, sums } => {
-                let mut operands = vec![];
-                for word in left.into_iter().chain(right).map(|word| self.value(word)) {
-                    let pair = self.context.f16_type().vec_type(2);
-                    operands.push(if halves { self.builder.build_bit_cast(word, pair, "")? } else { word });
-                }
-                for lane in 0..ty.lanes {
-                    operands.push(self.lane_of(self.value(sums), lane)?);
-                }
-                let name = if halves { "mma.m16n8k16.row.col.f32.f32" } else { "mma.m16n8k8.row.col.tf32" };
-                let sums = self.nvvm(name, &operands)?.into_struct_value();
-                self.lane_by_lane(ty, |lane| Ok(self.builder.build_extract_value(sums, lane as u32, "")?))
-            }
-        }
     }
 
     pub fn gpu_byte_products(&self, operands: [Register; 3], ty: Ty) -> Built<Value<'c>> {
@@ -157,22 +103,27 @@ impl<'c> Translator<'_, 'c> {
         })
     }
 
-    /// The address of one lane's element, or of a run.
-    fn gpu_address(&self, access: &Access, dtype: DType, lane: usize) -> Built<Value<'c>> {
-        let base = match access.memory {
-            _ if access.mask.is_some() => return Err("a GPU has no masked accesses".into()),
+    pub fn gpu_base(&self, memory: Memory) -> Built<Value<'c>> {
+        let base = match memory {
             Memory::Argument(position) => {
                 let pointer = self.context.ptr_type(AddressSpace::from(GLOBAL));
                 self.builder.build_int_to_ptr(self.gpu_argument(position)?.into_int_value(), pointer, "")?
             }
-            Memory::Scratch => self
-                .module
-                .get_global(&shared_name(self.function))
-                .ok_or("a kernel has no shared memory")?
-                .as_pointer_value(),
+            Memory::Scratch => {
+                self.module.get_global(SHARED_NAME).ok_or("there is no shared memory")?.as_pointer_value()
+            }
         };
+        Ok(base.into())
+    }
+
+    /// The address of one lane's element, or of a run.
+    fn gpu_address(&self, access: &Access, dtype: DType, lane: usize) -> Built<Value<'c>> {
+        if access.mask.is_some() {
+            return Err("a GPU has no masked accesses".into());
+        }
+        let base = self.gpu_base(access.memory)?;
         let index = self.lane_of(self.value(access.index), lane)?;
-        Ok(statement::offset(&self.builder, self.llvm_type(Ty { dtype, lanes: 1 }), base.into(), index))
+        Ok(statement::offset(&self.builder, self.llvm_type(Ty { dtype, lanes: 1 }), base, index))
     }
 
     /// How many accesses it takes, and the type of each.

@@ -17,7 +17,7 @@ use crate::kernel::{Access, Block, Kernel, Loop, Memory, Register, Statement, Ty
 pub(super) type Built<T> = Result<T, Box<dyn std::error::Error>>;
 pub(super) type Value<'c> = BasicValueEnum<'c>;
 
-/// The parameters of an [`Entry`](super::Entry).
+/// The parameters of an [`Entry`](crate::Entry).
 #[derive(Clone, Copy)]
 pub(super) enum Parameter {
     Arguments,
@@ -40,9 +40,8 @@ pub(super) struct Translator<'a, 'c> {
 pub(super) fn translate<'c>(context: &'c Context, module: &Module<'c>, name: &str, kernel: &Kernel) -> Built<()> {
     let (pointer, int) = (context.ptr_type(AddressSpace::default()).into(), context.i64_type().into());
     let function = module.add_function(name, context.void_type().fn_type(&[pointer, int, int, pointer], false), None);
-    let flag = |name| context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0);
-    function.add_attribute(AttributeLoc::Function, flag("nounwind"));
-    function.add_attribute(AttributeLoc::Param(Parameter::Scratch as u32), flag("noalias"));
+    function.add_attribute(AttributeLoc::Function, flag(context, "nounwind"));
+    function.add_attribute(AttributeLoc::Param(Parameter::Scratch as u32), flag(context, "noalias"));
     define(context, module, function, kernel)
 }
 
@@ -151,7 +150,7 @@ impl<'c> Translator<'_, 'c> {
                         [0, 2, 1].map(|n| self.context.i32_type().const_int(n, false).into());
                     self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, read, second_level, data])?;
                 }
-                Statement::Barrier => self.barrier()?,
+                Statement::Simt(effect) => self.effect(effect)?,
                 Statement::Loop(repeat) => self.repeat(repeat)?,
                 Statement::If { condition, arms, results } => self.branch(*condition, arms, results)?,
             }
@@ -212,6 +211,15 @@ impl<'c> Translator<'_, 'c> {
         self.builder.position_at_end(join);
         Ok(())
     }
+}
+
+/// An attribute with no value. The 0 that it carries makes `memory` mean none.
+pub(super) fn flag(context: &Context, name: &str) -> Attribute {
+    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0)
+}
+
+pub(super) fn present(result: Option<Value<'_>>) -> Built<Value<'_>> {
+    Ok(result.ok_or("a call gave no result")?)
 }
 
 /// Inputs and constants may lie anywhere in a mapped file.

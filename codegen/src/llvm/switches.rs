@@ -5,7 +5,7 @@ use std::sync::{PoisonError, RwLock};
 
 use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 
-use crate::Target;
+use crate::Cpu;
 
 /// An AVX-512 tile leaves few registers free. LLVM would hoist later loads, and the epilogue's constants, into more
 /// than those, and spill the sums. With AVX2 its order is the faster one.
@@ -22,7 +22,7 @@ fn set([first, second]: [&CStr; 2]) {
 }
 
 /// Runs `generate` with the settings that suit `target`.
-pub fn with_switches<T>(target: &Target, generate: impl FnOnce() -> T) -> T {
+pub fn with_switches<T>(target: &Cpu, generate: impl FnOnce() -> T) -> T {
     if !target.has("+avx512f") {
         let _shared = SETTINGS.read().unwrap_or_else(PoisonError::into_inner);
         return generate();

@@ -1,8 +1,10 @@
 //! `merge_duplicates`: one node for each distinct pure computation or constant.
 
-use rulec_dsl::Library;
+use rulec_dsl::{Library, Trait};
 use rulec_ir::{Attr, Attrs, Graph, Info, Known, Name, Node, NodeId, Value};
 use rustc_hash::FxHashMap;
+
+use crate::edges::redirect;
 
 /// What a node computes.
 #[derive(PartialEq, Eq, Hash)]
@@ -18,23 +20,17 @@ pub struct Computation {
 impl Computation {
     /// `node` is of `graph`; `canonical` names each value that it reads.
     pub fn of(library: &Library, graph: &Graph, node: &Node, canonical: impl Fn(Value) -> Value) -> Computation {
+        let (op, results, device) = (node.op, node.results.len(), node.device);
         // Shape arithmetic is known by its result, however it gets there.
         if let [Info { ty, known: Known::Dims(sizes), .. }] = &node.results[..] {
             let attrs =
                 [("type", Attr::Type(ty.clone())), ("values", Attr::ints(sizes.iter().cloned()))].into_iter().collect();
-            return Computation {
-                op: "core.dims".into(),
-                attrs,
-                operands: vec![],
-                captures: vec![],
-                results: 1,
-                device: node.device,
-            };
+            return Computation { op: "core.dims".into(), attrs, operands: vec![], captures: vec![], results, device };
         }
         let mut operands: Vec<Option<Value>> = node.operands.iter().map(|operand| operand.map(&canonical)).collect();
         let mut attrs = node.attrs.clone();
         if let Some((_, op)) = library.op(node.op) {
-            if operands.len() == 2 && op.has_trait("commutative") {
+            if operands.len() == 2 && op.has_trait(Trait::Commutative) {
                 operands.sort();
             }
             // Settings do not care how an axis is counted, or whether a default is written out.
@@ -42,18 +38,15 @@ impl Computation {
                 && let Some(instance) = library.instance_of(graph, node).ok().filter(|instance| !instance.is_blocked())
             {
                 attrs = instance.attrs();
-                operands
-                    .iter_mut()
-                    .zip(&op.operands)
-                    .filter(|(_, param)| param.by_value)
-                    .for_each(|(operand, _)| *operand = None);
+                let settings = operands.iter_mut().zip(&op.operands).filter(|(_, param)| param.by_value);
+                settings.for_each(|(operand, _)| *operand = None);
                 while operands.last() == Some(&None) {
                     operands.pop();
                 }
             }
         }
         let captures = node.captures.iter().copied().map(canonical).collect();
-        Computation { op: node.op, attrs, operands, captures, results: node.results.len(), device: node.device }
+        Computation { op, attrs, operands, captures, results, device }
     }
 }
 
@@ -74,12 +67,7 @@ pub fn merge_duplicates(library: &Library, mut graph: Graph) -> Graph {
             *first.entry(Computation::of(library, &graph, node, canonical)).or_insert(id)
         });
     }
-    let reads = graph
-        .nodes
-        .iter_mut()
-        .flat_map(Node::reads_mut)
-        .chain(graph.outputs.iter_mut().map(|output| &mut output.value));
-    reads.for_each(|value| value.node = merged[value.node.index()]);
+    redirect(&mut graph, |value| Value { node: merged[value.node.index()], ..value });
     graph.prune();
     graph
 }

@@ -1,31 +1,31 @@
-//! Pipelines, and the drivers of their passes: rewriting, saturation with extraction, and the whole-graph algorithms.
+//! Graphs to graphs: pipelines and their passes, placement, and lowering. It knows no format and no device's code.
 
 mod captures;
-pub mod cluster;
-mod constants;
-mod cost;
 mod duplicates;
-mod expand;
-mod extract;
+mod edges;
+mod equivalence;
+mod error;
 mod fold;
 mod initializers;
+mod log;
+mod lower;
+mod passes;
 mod pipeline;
-mod plan;
-mod positive;
+pub mod place;
 mod rebuild;
-mod replicate;
 mod report;
 mod rewrite;
-mod saturate;
-mod segment;
+mod search;
+mod setting;
 mod testing;
-mod trace;
-mod watch;
-mod workspace;
+mod variables;
 
-pub use pipeline::{Options, Target, optimize};
-pub use replicate::split_batch;
-pub use report::{PassReport, Report};
+pub use equivalence::Equivalence;
+pub use error::PassError;
+pub use lower::{Lowering, WholeOps, is_evaluated, is_open};
+pub use pipeline::optimize;
+pub use place::split_batch;
+pub use report::{Outcome, PassReport, Rejection, Report, Sighting, Step, TracedNode};
+pub use setting::{Options, Purpose};
 pub use testing::{TestResult, largest_difference, run_test, test_result};
-pub use trace::{Place, Step};
-pub use watch::{Outcome, Sighting};
+pub use variables::{Declared, Separated, Start, has_variables, separate};

@@ -1,122 +1,61 @@
 //! Runs a pipeline.
 
-use rulec_dsl::ast::{Driver, Numerics};
-use rulec_dsl::{File, ItemKey, Library};
-use rulec_ir::{Attr, Graph, Name, OpError, Region, refuse};
-use rulec_rules::Expressible;
+use itertools::Itertools;
+use rulec_dsl::ast::{self, Driver, Numerics};
+use rulec_dsl::{ItemKey, Library, Namespace};
+use rulec_ir::{Attr, Graph, Region};
 
-use crate::cost::Sizes;
-use crate::plan::{Action, Pass, Planner};
-use crate::report::{Log, PassReport, Report};
-use crate::trace::Trace;
-use crate::watch::Watch;
-use crate::{captures, duplicates, expand, fold, initializers, positive, replicate, rewrite, saturate};
-
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// By default `portable` for a file and `native` or `gpu` for a device. `none` runs only the user's unlisted rules.
-    pub pipeline: Option<String>,
-    /// The loosest class of rule that may run.
-    pub numerics: Numerics,
-    pub disabled: Vec<String>,
-    /// The files whose unlisted rules are applied.
-    pub user_files: Vec<File>,
-    /// The size that costs take for a symbol.
-    pub typical: Vec<(String, usize)>,
-    /// Stop after this many of [`Report::steps`].
-    pub budget: Option<usize>,
-    /// The rule to report [`Report::sightings`] of. It is an error if the pipeline does not run it.
-    pub watched: Option<ItemKey>,
-}
-
-/// What the result is for.
-#[derive(Clone, Copy)]
-pub enum Target<'a> {
-    Device,
-    /// A device too, with other costs.
-    Gpu,
-    File(Expressible<'a>),
-}
-
-/// What every pass works with.
-#[derive(Clone, Copy)]
-pub(crate) struct Setting<'a> {
-    pub library: &'a Library,
-    pub target: Target<'a>,
-    pub sizes: &'a Sizes,
-    pub in_region: bool,
-}
-
-impl<'a> Setting<'a> {
-    pub fn context(&self, facts: &'a rulec_ir::Facts) -> rulec_rules::Context<'a> {
-        let expressible = if let Target::File(expressible) = self.target { Some(expressible) } else { None };
-        rulec_rules::Context { library: self.library, facts, expressible }
-    }
-}
+use crate::error::{PassError, Result};
+use crate::log::Log;
+use crate::passes::{Action, Pass, Resolver};
+use crate::report::{PassReport, Report};
+use crate::rewrite::{rewrite, watch::Watch};
+use crate::search::{cost::Objective, cost::Sizes, saturate::saturate};
+use crate::setting::{Options, Purpose, Setting};
 
 /// Runs the chosen pipeline, with the user's unlisted rules before and after it. `observe` sees each pass's result.
 pub fn optimize(
     library: &Library,
-    mut graph: Graph,
+    graph: Graph,
     options: &Options,
-    target: Target,
+    purpose: Purpose,
     observe: &mut dyn FnMut(&PassReport, &Graph),
-) -> Result<(Graph, Report), OpError> {
-    let planner = Planner { library, options };
-    planner.check_disabled()?;
-    let mut passes: Vec<Pass> = planner.unlisted()?.into_iter().collect();
-    let name = options.pipeline.as_deref().unwrap_or(match target {
-        Target::Device => "native",
-        Target::Gpu => "gpu",
-        Target::File(_) => "portable",
-    });
-    if name != "none" {
-        planner.expand(None, name.into(), &mut passes, 0)?;
-        passes.extend(planner.unlisted()?);
-    }
-    // What is assumed for the rules' sake is no requirement of the result, in which each op states its own.
-    let implied =
-        (matches!(target, Target::File(_)) && options.numerics != Numerics::Exact).then(|| graph.facts.clone());
-    if implied.is_some() {
-        positive::assume_positive_sizes(&mut graph);
-    }
+) -> Result<(Graph, Report)> {
+    let resolver = Resolver { library, options };
+    let passes = resolver.pipeline(purpose)?;
     let sizes = Sizes::new(&graph, &options.typical)?;
-    let mut log = Log { trace: Trace::new(options.budget), ..Log::default() };
+    let mut log = Log { budget: options.budget, ..Log::default() };
     if let Some(key) = options.watched {
-        log.watch = Watch::new(key, &passes);
-        if log.watch.is_none() {
-            refuse!("the rule `{}` does not run: {}", key.name, why_idle(&planner, key, &passes, &log));
+        let runs: Vec<_> = passes.iter().filter_map(|pass| pass.running(key)).collect();
+        let Some(&(_, rule)) = runs.first() else {
+            return Err(PassError::IdleRule { rule: key.name, why: why_idle(&resolver, key, &passes, &log) });
+        };
+        log.watch = Some(Watch::new(rule.clone(), runs.len()));
+    }
+    let setting = Setting { library, purpose, sizes: &sizes, in_region: false, referee: options.referee.as_deref() };
+    let (graph, mut report) = run_passes(setting, graph, &passes, &mut log, observe)?;
+    let fired = report.fired();
+    for key in resolver.user_rules().filter(|key| !resolver.is_disabled(*key)) {
+        if fired.iter().all(|(rule, _)| *rule != key.name) {
+            let why = why_idle(&resolver, key, &passes, &log);
+            report.warnings.push(format!("the rule `{}` never fired: {why}", key.name));
         }
     }
-    let setting = Setting { library, target, sizes: &sizes, in_region: false };
-    let (mut graph, mut report, log) = run_passes(setting, graph, &passes, log, observe)?;
-    graph.facts = implied.unwrap_or(graph.facts);
-    let fired = report.fired();
-    let idle = planner.user_rules().filter(|key| {
-        fired.iter().all(|(rule, _)| *rule != key.name) && !options.disabled.contains(&key.name.to_string())
-    });
-    report.warnings.extend(
-        idle.map(|key| format!("the rule `{}` never fired: {}", key.name, why_idle(&planner, key, &passes, &log))),
-    );
     Ok((graph, report))
 }
 
-fn why_idle(planner: &Planner, key: ItemKey, passes: &[Pass], log: &Log) -> String {
-    let library = planner.library;
+fn why_idle(resolver: &Resolver, key: ItemKey, passes: &[Pass], log: &Log) -> String {
+    let library = resolver.library;
+    let allowed = resolver.options.numerics;
     let driver = passes.iter().find_map(|pass| pass.running(key)).map(|(driver, _)| driver);
     let see = format!("(see `rulec explain MODEL --rule {}`)", key.name);
     match (library.rule(key).map(|rule| rule.item.numerics), driver, log.misses.get(&key.name)) {
-        _ if planner.options.disabled.iter().any(|name| key.name == *name) => "it is disabled".into(),
-        (Some(Numerics::Lossy), None, _) if planner.options.numerics < Numerics::Lossy => {
-            "it needs `--numerics lossy`".into()
-        }
-        (Some(Numerics::Rounding), None, _) if planner.options.numerics == Numerics::Exact => {
-            "it needs `--numerics rounding`".into()
-        }
+        _ if resolver.is_disabled(key) => "it is disabled".into(),
+        (Some(Numerics::Lossy), None, _) if allowed < Numerics::Lossy => "it needs `--numerics lossy`".into(),
+        (Some(Numerics::Rounding), None, _) if allowed == Numerics::Exact => "it needs `--numerics rounding`".into(),
         (_, None, _) => "the pipeline has no pass that lists it".into(),
         (_, _, Some(miss)) if miss.progress > 0 => {
-            let source =
-                library.source(miss.site.item, miss.site.span).split_whitespace().collect::<Vec<_>>().join(" ");
+            let source = library.source(miss.site.item, miss.site.span).split_whitespace().join(" ");
             format!("its nearest match stopped at `{source}`: {} {see}", miss.reason)
         }
         (_, Some(Driver::Saturate(_)), _) => {
@@ -126,37 +65,49 @@ fn why_idle(planner: &Planner, key: ItemKey, passes: &[Pass], log: &Log) -> Stri
     }
 }
 
-pub(crate) fn run_passes(
+pub fn run_passes(
     setting: Setting,
     mut graph: Graph,
     passes: &[Pass],
-    mut log: Log,
+    log: &mut Log,
     observe: &mut dyn FnMut(&PassReport, &Graph),
-) -> Result<(Graph, Report, Log), OpError> {
-    let mut report = Report::default();
+) -> Result<(Graph, Report)> {
+    let mut reports = vec![];
     for pass in passes {
         let before = graph.ops().count();
-        log.trace.pass = pass.name;
-        log.watch.iter_mut().for_each(|watch| watch.enter(pass));
-        graph = run_pass(setting, graph, pass, &mut log)?;
-        let fired: Vec<(Name, usize)> = log.fired.drain(..).collect();
+        log.pass = pass.name;
+        if let Some(watch) = &mut log.watch {
+            watch.enter(pass.name, pass.running(watch.rule.key).map(|(driver, _)| driver));
+        }
+        graph = run_pass(setting, graph, pass, log)?;
         let done = PassReport {
             name: pass.name,
-            fired,
+            fired: log.fired.drain(..).collect(),
             ops: (before, graph.ops().count()),
             cost: log.cost.take(),
             stopped: log.stopped.take(),
         };
         observe(&done, &graph);
-        report.passes.push(done);
+        reports.push(done);
     }
-    report.warnings.extend(log.remarks.drain(..));
-    report.steps = std::mem::take(&mut log.trace.steps);
-    report.sightings = log.watch.take().map(Watch::finish).unwrap_or_default();
-    Ok((graph, report, log))
+    let sightings = log.watch.take().map(Watch::finish).unwrap_or_default();
+    let warnings = log.remarks.drain(..).collect();
+    Ok((graph, Report { passes: reports, warnings, steps: std::mem::take(&mut log.steps), sightings }))
 }
 
-fn run_pass(setting: Setting, mut graph: Graph, pass: &Pass, log: &mut Log) -> Result<Graph, OpError> {
+fn objective(library: &Library, pass: &Pass, written: ast::Objective) -> Result<Objective> {
+    Ok(match written {
+        ast::Objective::Nodes => Objective::Nodes,
+        ast::Objective::Latency => Objective::Latency,
+        ast::Objective::Bytes => Objective::Bytes,
+        ast::Objective::Function(function) => {
+            let key = pass.file.and_then(|file| library.resolve(file, Namespace::Callable, function.name));
+            Objective::Function(key.ok_or(PassError::BrokenPass(pass.name))?)
+        }
+    })
+}
+
+fn run_pass(setting: Setting, mut graph: Graph, pass: &Pass, log: &mut Log) -> Result<Graph> {
     graph.prune();
     for node in graph.nodes.iter_mut().filter(|node| node.attrs.regions().next().is_some()) {
         for (name, region) in node.attrs.clone().regions() {
@@ -164,24 +115,20 @@ fn run_pass(setting: Setting, mut graph: Graph, pass: &Pass, log: &mut Log) -> R
             node.attrs.set(name, Attr::Region(Region { graph: inner.into(), captures: region.captures }));
         }
     }
-    if log.trace.left() == 0 {
+    if log.steps_left() == 0 {
         return Ok(graph);
     }
-    log.watch.iter_mut().for_each(|watch| watch.survey(setting, pass, &graph));
-    if !matches!(pass.action, Action::Rules(..)) {
-        log.trace.step(None, None, 0);
-    }
+    log.watch.iter_mut().for_each(|watch| watch.survey(setting, &graph));
     match &pass.action {
         Action::Rules(_, rules) if rules.is_empty() => Ok(graph),
-        Action::Rules(Driver::Rewrite, rules) => rewrite::rewrite(setting, graph, rules, log),
-        Action::Rules(Driver::Saturate(objective), rules) => saturate::saturate(setting, graph, rules, *objective, log),
-        Action::ExpandTensorFlow => Ok(expand::expand_tensorflow(setting.library, graph)),
-        Action::RemoveDeadInitializers => Ok(initializers::remove_dead_initializers(setting, graph, log)),
-        // Retyping renumbers data-dependent sizes, which a region shares with the graph around it.
-        Action::ExpandReplicas if setting.in_region => Ok(graph),
-        Action::ExpandReplicas => replicate::expand_replicas(setting.library, graph),
-        Action::FoldConstants => Ok(fold::fold_constants(setting, graph)),
-        Action::MergeDuplicates => Ok(duplicates::merge_duplicates(setting.library, graph)),
-        Action::SinkConstants => Ok(captures::sink_constants(graph)),
+        Action::Rules(Driver::Rewrite, rules) => rewrite(setting, graph, rules, log),
+        Action::Rules(Driver::Saturate(search), rules) => {
+            let costs = setting.cost_model(objective(setting.library, pass, search.objective)?);
+            saturate(setting, graph, rules, &costs, search.budget, log)
+        }
+        Action::Builtin(run) => {
+            log.step(None, None, 0);
+            run(setting, graph, log)
+        }
     }
 }

@@ -1,16 +1,12 @@
 //! What a pipeline did.
 
 use std::fmt;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use rulec_dsl::Note;
-use rulec_ir::{Name, Node, OpError, refuse};
+use rulec_ir::{Name, Node};
 use rulec_rules::Miss;
-use rustc_hash::FxHashMap;
-
-use crate::trace::{Step, Trace};
-use crate::watch::{Sighting, Watch};
 
 #[derive(Clone, Debug)]
 pub struct PassReport {
@@ -22,8 +18,8 @@ pub struct PassReport {
     pub ops: (usize, usize),
     /// A `saturate` pass's cost before and after.
     pub cost: Option<(u64, u64)>,
-    /// The budget that ended it, if one did.
-    pub stopped: Option<&'static str>,
+    /// The budget of e-nodes that ended its search, if one did.
+    pub stopped: Option<usize>,
 }
 
 impl fmt::Display for PassReport {
@@ -33,7 +29,7 @@ impl fmt::Display for PassReport {
             write!(f, ", cost {before} -> {after}")?;
         }
         if let Some(budget) = self.stopped {
-            write!(f, ", stopped at the limit on {budget}")?;
+            write!(f, ", stopped at its budget of {budget} e-nodes")?;
         }
         if !self.fired.is_empty() {
             write!(f, "; {}", self.fired.iter().map(|(rule, count)| format!("{rule} x{count}")).format(", "))?;
@@ -64,43 +60,67 @@ impl Report {
     }
 }
 
-/// What the drivers write down as they go.
-#[derive(Default)]
-pub(crate) struct Log {
-    pub fired: IndexMap<Name, usize>,
-    pub cost: Option<(u64, u64)>,
-    pub stopped: Option<&'static str>,
-    pub misses: FxHashMap<Name, Miss>,
-    pub remarks: indexmap::IndexSet<String>,
-    pub trace: Trace,
-    pub watch: Option<Watch>,
+/// A node, by the name that it has in the model. What a rule makes takes the name of what it replaces.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TracedNode {
+    pub name: Option<Arc<str>>,
+    pub op: Name,
 }
 
-impl Log {
-    /// Keeps a remark, or fails with an error.
-    pub fn note(&mut self, rule: Name, note: &Note, node: Option<&Node>) -> Result<(), OpError> {
-        let text = format!(
-            "rule `{rule}`{}: {}",
-            node.map(|node| format!(" at {}", node.describe())).unwrap_or_default(),
-            note.text
-        );
-        if note.is_error {
-            refuse!("{text}");
-        }
-        if self.remarks.insert(text) {
-            self.count(rule, node);
-        }
-        Ok(())
+impl TracedNode {
+    pub fn of(node: &Node) -> TracedNode {
+        TracedNode { name: node.source_name().cloned(), op: node.op }
     }
+}
 
-    pub fn watching(&mut self, rule: Name) -> Option<&mut Watch> {
-        self.watch.as_mut().filter(|watch| watch.rule.name() == rule)
+impl fmt::Display for TracedNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let op = self.op.strip_prefix("onnx.").unwrap_or(&self.op);
+        match &self.name {
+            Some(name) => write!(f, "`{}` ({op})", name.escape_debug()),
+            None => write!(f, "an unnamed `{op}`"),
+        }
     }
+}
 
-    /// Counts a firing that shows in the result.
-    pub fn count(&mut self, rule: Name, node: Option<&Node>) {
-        *self.fired.entry(rule).or_default() += 1;
-        let pass = self.trace.pass;
-        self.watching(rule).into_iter().for_each(|watch| watch.fired(pass, node));
-    }
+/// One firing of a rule, or one run of a built-in pass.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub pass: Name,
+    pub rule: Option<Name>,
+    /// `None` for a built-in pass, and for a value that only an e-graph holds.
+    pub place: Option<TracedNode>,
+    /// How many of the steps before it added equalities to the same e-graph.
+    pub earlier: usize,
+}
+
+/// A form that extraction turned down. The costs are those of the whole segment.
+#[derive(Clone, Debug)]
+pub struct Rejection {
+    /// The form, as an expression.
+    pub form: String,
+    pub cost: u64,
+    pub chosen_cost: u64,
+}
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Fired,
+    /// It added an equality, which the cheapest graph does not use.
+    NotExtracted(Option<Rejection>),
+    /// It matched, but this rule of the same pass fired there first.
+    Beaten(Name),
+    /// It matched when a `saturate` pass began, but added no equality.
+    NothingNew,
+    /// It last matched when this pass began, which does not run it.
+    Overtaken,
+    Missed(Box<Miss>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    pub pass: Name,
+    /// Where the rule's first root stands. `None` for a value that only an e-graph holds.
+    pub place: Option<TracedNode>,
+    pub outcome: Outcome,
 }

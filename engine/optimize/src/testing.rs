@@ -1,16 +1,19 @@
 //! Runs `test` items.
 
-use rulec_dsl::ast::{Driver, Item, Numerics, TestItem};
-use rulec_dsl::{Code, Diagnostic, Evaluator, Failure, ItemKey, Library, Namespace, Problem, print_graph};
-use rulec_ir::{Bindings, Datum, Graph, NodeId, OpError, Tensor, Type, Value};
+use rulec_dsl::ast::{Item, Numerics, TestItem};
+use rulec_dsl::{Code, Diagnostic, Evaluator, Failure, Form, ItemKey, Library, Namespace, Problem, print_graph};
+use rulec_ir::{Bindings, Datum, Graph, Node, NodeId, OpError, Tensor, Value, refuse};
 use rustc_hash::FxHashMap;
 
-use crate::cost::Sizes;
 use crate::duplicates::Computation;
-use crate::fold::fold_constants;
-use crate::pipeline::{Options, Setting, Target, run_passes};
-use crate::plan::Planner;
-use crate::report::{Log, Report};
+use crate::error::Result;
+use crate::fold::pass::fold_constants;
+use crate::log::Log;
+use crate::passes::Resolver;
+use crate::pipeline::run_passes;
+use crate::report::Report;
+use crate::search::cost::Sizes;
+use crate::setting::{Options, Purpose, Setting};
 
 /// The largest error that a test allows, as a share of the largest value; more for dtypes coarser than this.
 const TOLERANCE: f64 = 1e-4;
@@ -41,10 +44,9 @@ pub enum TestResult {
 /// `None` if the graph cannot be built, or the pass fails.
 pub fn test_result(library: &Library, key: ItemKey) -> Option<TestResult> {
     let Ok(Item::Test(test)) = library.parse(key) else { return None };
-    let input = library.build_graph(key, &test.graph, &test.graph.result, None).ok()?;
+    let input = library.build_graph(key, &test.graph, &test.graph.result).ok()?;
     let ([actual, input], ..) = apply(library, key, test, &input, input.clone()).ok()?;
-    let mut numbers = FxHashMap::default();
-    Some(match number(library, &actual, &mut numbers) == number(library, &input, &mut numbers) {
+    Some(match is_same(library, &actual, &input) {
         true => TestResult::Unchanged,
         false => TestResult::Changed(print_graph(library, &actual, &mut |_| ("weights".into(), 0))),
     })
@@ -57,65 +59,59 @@ fn apply(
     test: &TestItem,
     input: &Graph,
     expected: Graph,
-) -> Result<([Graph; 2], Report, Log), Failure> {
+) -> Result<([Graph; 2], Report, Log)> {
     let options = Options { numerics: Numerics::Lossy, user_files: vec![key.file], ..Options::default() };
-    let planner = Planner { library, options: &options };
+    let resolver = Resolver { library, options: &options };
     let mut passes = vec![];
     match test.with.map(|with| (with.name, library.resolve(key.file, Namespace::Step, with.name))) {
-        None => passes.extend(planner.unlisted()?),
+        None => passes.extend(resolver.unlisted()?),
         Some((name, None)) if let Some(rule) = library.resolve(key.file, Namespace::Rule, name) => {
-            passes.push(planner.pass_of(name, Driver::Rewrite, [rule])?);
+            passes.push(resolver.pass_of(name, resolver.own_driver(rule), vec![rule])?);
         }
-        Some((name, _)) => planner.expand(Some(key.file), name, &mut passes, 0)?,
+        Some((name, _)) => resolver.expand(Some(key.file), name, &mut passes, 0)?,
     }
     let sizes = Sizes::new(input, &[])?;
-    let setting = Setting { library, target: Target::File(&|_, _| Ok(())), sizes: &sizes, in_region: false };
-    let (actual, report, log) = run_passes(setting, input.clone(), &passes, Default::default(), &mut |_, _| {})?;
+    let purpose = Purpose::File(&|_, _| Ok(()));
+    let setting = Setting { library, purpose, sizes: &sizes, in_region: false, referee: None };
+    let mut log = Log::default();
+    let (actual, report) = run_passes(setting, input.clone(), &passes, &mut log, &mut |_, _| {})?;
     Ok(([actual, expected].map(|graph| fold_constants(setting, graph)), report, log))
 }
 
 fn run(library: &Library, key: ItemKey, test: &TestItem) -> Result<(), Failure> {
-    let input = library.build_graph(key, &test.graph, &test.graph.result, None)?;
-    let expected = library.build_graph(key, &test.graph, test.expected.as_ref().unwrap_or(&test.graph.result), None)?;
-    let ([actual, expected], report, log) = apply(library, key, test, &input, expected)?;
-    let mut numbers = FxHashMap::default();
-    if number(library, &actual, &mut numbers) != number(library, &expected, &mut numbers) {
-        let text = print_graph(library, &actual, &mut |_| ("weights".into(), 0));
-        let nearest = log
-            .misses
-            .iter()
-            .filter(|(_, miss)| report.fired().is_empty() && miss.progress > 0)
-            .max_by_key(|(rule, miss)| (miss.progress, **rule));
-        let hint = nearest.map(|(rule, miss)| {
-            format!(
-                "the nearest match of `{rule}` stopped at `{}`: {}\n",
-                library.source(miss.site.item, miss.site.span),
-                miss.reason
-            )
-        });
-        return Err(OpError(format!(
-            "the result is\n{}{}",
-            text.trim_start_matches("use onnx\n\n"),
-            hint.unwrap_or_default()
-        ))
-        .into());
+    let input = library.build_graph(key, &test.graph, &test.graph.result)?;
+    let expected = library.build_graph(key, &test.graph, test.expected.as_ref().unwrap_or(&test.graph.result))?;
+    let ([actual, expected], report, log) =
+        apply(library, key, test, &input, expected).map_err(|error| OpError::Invalid(error.to_string()))?;
+    if !is_same(library, &actual, &expected) {
+        let text = rulec_dsl::print_briefly(library, &actual);
+        let hint = if report.fired().is_empty() { nearest_miss(library, &log) } else { None };
+        refuse!("the result is\n{text}{}", hint.unwrap_or_default());
     }
     let lossy = |name| {
-        library
-            .resolve(key.file, Namespace::Rule, name)
-            .and_then(|rule| library.rule(rule))
-            .is_some_and(|rule| rule.item.numerics == Numerics::Lossy)
+        let rule = library.resolve(key.file, Namespace::Rule, name).and_then(|rule| library.rule(rule));
+        rule.is_some_and(|rule| rule.item.numerics == Numerics::Lossy)
     };
-    let opaque = |graph: &Graph| {
-        graph.ops().any(|node| {
-            library.instance_of(graph, node).is_ok_and(|found| found.form == rulec_dsl::Form::Opaque)
-                || library.op(node.op).is_none()
-        })
+    let is_opaque = |graph, node: &Node| {
+        library.op(node.op).is_none() || library.instance_of(graph, node).is_ok_and(|found| found.form == Form::Opaque)
     };
-    if report.fired().iter().any(|(name, _)| lossy(*name)) || opaque(&input) || opaque(&actual) {
+    let has_opaque = [&input, &actual].into_iter().any(|graph| graph.ops().any(|node| is_opaque(graph, node)));
+    if has_opaque || report.fired().iter().any(|(name, _)| lossy(*name)) {
         return Ok(());
     }
     Ok(compare(library, &input, &actual)?)
+}
+
+fn nearest_miss(library: &Library, log: &Log) -> Option<String> {
+    let started = log.misses.iter().filter(|(_, miss)| miss.progress > 0);
+    let (rule, miss) = started.max_by_key(|(rule, miss)| (miss.progress, **rule))?;
+    let source = library.source(miss.site.item, miss.site.span);
+    Some(format!("the nearest match of `{rule}` stopped at `{source}`: {}\n", miss.reason))
+}
+
+fn is_same(library: &Library, a: &Graph, b: &Graph) -> bool {
+    let mut numbers = FxHashMap::default();
+    number(library, a, &mut numbers) == number(library, b, &mut numbers)
 }
 
 /// Names each output by what it computes, with the same numbers for every graph that shares `numbers`.
@@ -150,13 +146,11 @@ fn compare(library: &Library, before: &Graph, after: &Graph) -> Result<(), OpErr
         let [wanted, found] =
             [before, after].map(|graph| Evaluator::new(library, 1).run(graph, inputs.clone(), Bindings::new()));
         for (index, (wanted, found)) in wanted?.iter().zip(&found?).enumerate() {
-            let allowed = wanted
-                .ty()
-                .dtype()
-                .map_or(0.0, |dtype| if dtype.is_float() { TOLERANCE.max(8.0 * dtype.epsilon()) } else { 0.0 });
+            let float = wanted.ty().dtype().filter(|dtype| dtype.is_float());
+            let allowed = float.map_or(0.0, |dtype| TOLERANCE.max(8.0 * dtype.epsilon()));
             let error = largest_difference(wanted, found);
             if error > allowed {
-                rulec_ir::refuse!(
+                refuse!(
                     "the result has the expected form, but on random inputs its output {index} is off by {error:.1e} of the largest value"
                 );
             }
@@ -172,23 +166,18 @@ fn random_inputs(graph: &Graph, random: &mut fastrand::Rng) -> Result<Vec<Datum>
         for dim in graph.inputs.iter().flat_map(|input| input.declared.dims()) {
             dim.visit_symbols(&mut |symbol| _ = sizes.insert(symbol, random.i64(2..9)));
         }
-        let solved: Bindings = sizes
-            .iter()
-            .map(|(&symbol, &size)| (symbol, graph.facts.simplify(&symbol.into()).eval(&sizes).unwrap_or(size)))
-            .collect();
-        solved
+        let solved = |symbol: rulec_ir::Symbol| graph.facts.simplify(&symbol.into()).eval(&sizes);
+        sizes.iter().map(|(&symbol, &size)| (symbol, solved(symbol).unwrap_or(size))).collect::<Bindings>()
     };
     let Some(sizes) = (0..1000).map(draw_sizes).find(|sizes| graph.facts.broken_by(sizes).is_none()) else {
-        rulec_ir::refuse!("no small sizes satisfy the graph, so it cannot be evaluated");
+        refuse!("no small sizes satisfy the graph, so it cannot be evaluated");
     };
     let input = |input: &rulec_ir::Input| {
-        let (Type::Tensor(ty), Some(shape)) =
-            (&input.declared, input.declared.as_tensor().and_then(|ty| ty.eval_shape(&sizes)))
-        else {
-            rulec_ir::refuse!("the input `{}` needs a shape, so that the test can be evaluated", input.name);
+        let Some((ty, shape)) = input.declared.as_tensor().and_then(|ty| Some((ty, ty.eval_shape(&sizes)?))) else {
+            refuse!("the input `{}` needs a shape, so that the test can be evaluated", input.name);
         };
         let Some(count) = Tensor::count(&shape).filter(|&count| count <= 1 << 26) else {
-            rulec_ir::refuse!("the input `{}` is too large to be evaluated", input.name);
+            refuse!("the input `{}` is too large to be evaluated", input.name);
         };
         let values =
             (0..count).map(|_| if ty.dtype.is_float() { random.f64() * 4.0 - 2.0 } else { random.u8(..2).into() });
@@ -204,6 +193,9 @@ pub fn largest_difference(wanted: &Datum, found: &Datum) -> f64 {
         (Datum::Tensor(a), Datum::Tensor(b)) if a.ty() == b.ty() && a.dtype().is_float() => (a.to_f64s(), b.to_f64s()),
         (Datum::Sequence(a), Datum::Sequence(b)) if a.len() == b.len() => {
             return a.iter().zip(&b[..]).map(|(a, b)| largest_difference(a, b)).fold(0.0, f64::max);
+        }
+        (Datum::Map { keys, values: a }, Datum::Map { keys: others, values: b }) if keys == others => {
+            return largest_difference(&Tensor::clone(a).into(), &Tensor::clone(b).into());
         }
         _ => return f64::INFINITY,
     };

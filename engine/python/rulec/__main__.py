@@ -1,4 +1,4 @@
-"""The `rulec` command."""
+"""The `rulec` command. As `python -m rulec`, it also runs a program with rulec in ONNX Runtime's place."""
 
 import signal
 import sys
@@ -14,4 +14,9 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    from ._launch import launch, names_a_program
+
+    if names_a_program(sys.argv[1:]):
+        launch(sys.argv[1:])
+    else:
+        sys.exit(main())

@@ -40,9 +40,9 @@ def pack(
 
 
 def unpack(state: dict[str, Any]) -> tuple[_native.Session, str | bytes, dict[str, Any]]:
-    """The session, and the source and choices that it was opened with. It keeps the files mapped once they are gone."""
+    """The session, and the source and choices that it was opened with."""
     if state["format"] != FORMAT:
-        raise _native.Error(f"this session was pickled by a later rulec, in format {state['format']}")
+        raise _native.UnsupportedError(f"this session was pickled by a later rulec, in format {state['format']}")
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder, "files").resolve()
         for name, contents in state["files"].items():

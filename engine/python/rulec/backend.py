@@ -10,7 +10,8 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from . import Error, InferenceSession, _compat
+from ._native import ArgumentError, DeviceError
+from .ort import InferenceSession, get_device
 
 
 class Prepared(base.BackendRep):
@@ -23,7 +24,7 @@ class Prepared(base.BackendRep):
             given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
             names = [port.name for port in self.session.get_inputs()]
             if len(given) != len(names):
-                raise Error(f"the model takes {len(names)} inputs, but was given {len(given)}")
+                raise ArgumentError(f"the model takes {len(names)} inputs, but was given {len(given)}")
             inputs = dict(zip(names, given, strict=True))
         outputs = base.namedtupledict("Outputs", [port.name for port in self.session.get_outputs()])
         return outputs(*self.session.run(None, inputs))
@@ -34,7 +35,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         """The keywords are those of `InferenceSession`, but for the tolerances that ONNX's test runner adds."""
         if not cls.supports_device(device):
-            raise Error(f"there is no device `{device}`")
+            raise DeviceError(f"there is no device `{device}`")
         keywords = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
         return Prepared(InferenceSession(model, device=device.lower(), **keywords))
 
@@ -57,7 +58,7 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         kind = device.split(":")[0]
-        return kind == "CPU" or (kind == "CUDA" and _compat.CUDA in _compat.get_available_providers())
+        return kind == "CPU" or (kind == "CUDA" and get_device() == "GPU")
 
 
 is_compatible = Backend.is_compatible

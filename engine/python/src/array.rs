@@ -6,11 +6,13 @@ use std::sync::Arc;
 use bytes::{Bytes, BytesMut};
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use rulec_ir::{DType, Datum, Tensor, Type};
 
-use crate::{Error, dtype};
+use crate::dtype;
+use crate::errors::ArgumentError;
 
 /// The elements of a contiguous array.
 struct Borrowed {
@@ -39,7 +41,12 @@ pub fn to_datum(value: &Bound<'_, PyAny>, ty: &Type) -> PyResult<Datum> {
         Type::Sequence(item) => {
             Datum::Sequence(value.try_iter()?.map(|value| to_datum(&value?, item)).collect::<PyResult<_>>()?)
         }
-        _ if value.is_none() => return Err(Error::new_err("it is None")),
+        _ if value.is_none() => return Err(ArgumentError::new_err("it is None")),
+        Type::Map(key, item) => {
+            let entries = value.cast::<PyDict>().map_err(|_| ArgumentError::new_err("it must be a dict"))?;
+            let (keys, values) = (to_tensor(&entries.keys(), Some(*key))?, to_tensor(&entries.values(), Some(*item))?);
+            Datum::Map { keys: keys.into(), values: values.into() }
+        }
         _ => to_tensor(value, ty.dtype())?.into(),
     })
 }
@@ -61,7 +68,7 @@ fn to_tensor(value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<Tensor
         _ if b"OSUT".contains(&found.kind()) => return strings(&array),
         Some((wanted, descriptor)) if found.is(descriptor) => wanted,
         _ => dtype::called(found.getattr("name")?.extract()?)
-            .ok_or_else(|| Error::new_err(format!("its dtype {found} is not one of ONNX's")))?,
+            .ok_or_else(|| ArgumentError::new_err(format!("its dtype {found} is not one of ONNX's")))?,
     };
     let array = match array.is_c_contiguous() && found.is_native_byteorder() != Some(false) {
         true => array,
@@ -74,18 +81,21 @@ fn to_tensor(value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<Tensor
     let bytes = if length == 0 { Bytes::new() } else { borrowed() };
     let unused = 8 - dtype.bits().min(8);
     let bytes = match unused {
-        0 => rulec_formats::onnx::with_clean_bools(dtype, bytes),
+        0 => rulec_formats::with_clean_bools(dtype, bytes),
         _ if dtype.is_signed_int() => bytes.iter().map(|&byte| ((byte << unused) as i8 >> unused) as u8).collect(),
         _ => bytes.iter().map(|&byte| byte << unused >> unused).collect(),
     };
-    Tensor::from_bytes(dtype, shape, bytes).map_err(|error| Error::new_err(error.0))
+    Tensor::from_bytes(dtype, shape, bytes).map_err(|error| ArgumentError::new_err(error.to_string()))
 }
 
 fn strings(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
     let text = |item: Bound<'_, PyAny>| match (item.cast::<PyString>(), item.cast::<PyBytes>()) {
         (Ok(text), _) => Ok(Bytes::copy_from_slice(text.to_str()?.as_bytes())),
         (_, Ok(bytes)) => Ok(Bytes::copy_from_slice(bytes.as_bytes())),
-        _ => Err(Error::new_err(format!("an array of objects must hold strings, not {}", item.get_type().name()?))),
+        _ => Err(ArgumentError::new_err(format!(
+            "an array of objects must hold strings, not {}",
+            item.get_type().name()?
+        ))),
     };
     let plain = array.py().import("numpy")?.call_method1("asarray", (array,))?;
     let items = plain.call_method0("ravel")?.call_method0("tolist")?.cast_into::<PyList>()?;
@@ -100,6 +110,25 @@ pub fn from_datum(py: Python<'_>, datum: Datum) -> PyResult<Bound<'_, PyAny>> {
             let items = items.iter().map(|item| from_datum(py, item.clone())).collect::<PyResult<Vec<_>>>()?;
             Ok(PyList::new(py, items)?.into_any())
         }
+        Datum::Map { keys, values } => {
+            let entries = PyDict::new(py);
+            for (key, value) in scalars(py, &keys)?.into_iter().zip(scalars(py, &values)?) {
+                entries.set_item(key, value)?;
+            }
+            Ok(entries.into_any())
+        }
+    }
+}
+
+/// The elements as Python's own strings, floats or integers.
+fn scalars<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    match tensor.dtype() {
+        DType::String => {
+            tensor.strings().iter().map(|text| String::from_utf8_lossy(text).into_bound_py_any(py)).collect()
+        }
+        DType::F32 => tensor.elements::<f32>().iter().map(|&number| number.into_bound_py_any(py)).collect(),
+        DType::I64 => tensor.elements::<i64>().iter().map(|&number| number.into_bound_py_any(py)).collect(),
+        _ => from_tensor(py, tensor.clone())?.call_method0("tolist")?.try_iter()?.collect(),
     }
 }
 

@@ -57,6 +57,7 @@ pub fn spelling(ty: &Type) -> String {
         (_, Some(dtype)) => format!("tensor({})", names(dtype).2),
         (Type::Sequence(item), _) => format!("seq({})", spelling(item)),
         (Type::Optional(item), _) => format!("optional({})", spelling(item)),
+        (Type::Map(key, value), _) => format!("map({},tensor({}))", names(*key).2, names(*value).2),
         _ => "unknown".into(),
     }
 }

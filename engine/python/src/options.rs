@@ -4,9 +4,25 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 use rulec::{Device, Jit, Numerics, Options, SessionOptions};
 
-use crate::Error;
+use crate::errors::ArgumentError;
+
+#[derive(FromPyObject)]
+pub enum Source {
+    Onnx(PyBackedBytes),
+    Path(PathBuf),
+}
+
+impl Source {
+    pub fn into_inner(self) -> rulec::Source {
+        match self {
+            Source::Onnx(bytes) => rulec::Source::Onnx(bytes::Bytes::from_owner(bytes)),
+            Source::Path(path) => rulec::Source::Path(path),
+        }
+    }
+}
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -17,7 +33,7 @@ pub struct Choices {
     numerics: String,
     dims: BTreeMap<String, usize>,
     signature: Option<String>,
-    pub verify: bool,
+    verify: bool,
 }
 
 #[derive(FromPyObject)]
@@ -33,7 +49,9 @@ pub struct Running {
 
 fn one_of<T: Copy>(keyword: &str, given: &str, [a, b, c]: [(&str, T); 3]) -> PyResult<T> {
     let found = [a, b, c].into_iter().find(|(name, _)| *name == given).map(|(_, value)| value);
-    found.ok_or_else(|| Error::new_err(format!("`{keyword}` must be {:?}, {:?} or {:?}, not {given:?}", a.0, b.0, c.0)))
+    found.ok_or_else(|| {
+        ArgumentError::new_err(format!("`{keyword}` must be {:?}, {:?} or {:?}, not {given:?}", a.0, b.0, c.0))
+    })
 }
 
 impl Choices {
@@ -41,6 +59,8 @@ impl Choices {
         let classes = [("exact", Numerics::Exact), ("rounding", Numerics::Rounding), ("lossy", Numerics::Lossy)];
         Ok(Options {
             rules: self.rules.clone(),
+            no_verify: !self.verify,
+            test_cache: rulec::default_cache_folder(),
             disabled: self.disable.clone(),
             pipeline: self.pipeline.clone(),
             numerics: one_of("numerics", &self.numerics, classes)?,

@@ -6,11 +6,14 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList};
 use rulec::{Model, Port};
+use rulec_formats::onnx::Description;
 
-use crate::options::{Choices, Running};
-use crate::{Error, Source, array, dtype, failure};
+use crate::errors::ArgumentError;
+use crate::options::{Choices, Running, Source};
+use crate::threads::{detached, interruptible};
+use crate::{array, dtype};
 
 #[pyclass(frozen, module = "rulec._native")]
 pub struct Session {
@@ -21,6 +24,7 @@ pub struct Session {
     files: Vec<(PathBuf, Bytes)>,
     #[pyo3(get)]
     warnings: Vec<String>,
+    description: Description,
 }
 
 /// The name, the type, the size or name of each axis, and whether it has a default.
@@ -31,10 +35,24 @@ fn describe(port: &Port) -> Described {
     (port.name.clone(), dtype::spelling(port.ty()), axes, port.has_default)
 }
 
+/// An axis that the model leaves open, or names after no input's, has the size that is inferred for it, if any.
+fn describe_output(port: &Port, inputs: &[Port]) -> Described {
+    let input_axes = || inputs.iter().flat_map(|input| input.shape.iter().flatten());
+    let (name, spelling, mut axes, has_default) = describe(port);
+    if let Some(inferred) = port.ty().as_tensor().filter(|tensor| tensor.rank() == axes.len()) {
+        for ((size, name), dim) in axes.iter_mut().zip(inferred.shape.iter()) {
+            if name.is_none() || input_axes().all(|axis| axis.name != *name) {
+                *size = size.or(dim.as_usize());
+            }
+        }
+    }
+    (name, spelling, axes, has_default)
+}
+
 fn position(ports: &[Port], side: &str, name: &str) -> PyResult<usize> {
     ports.iter().position(|port| port.name == name).ok_or_else(|| {
         let names = Vec::from_iter(ports.iter().filter(|port| !port.has_default).map(|port| port.name.as_str()));
-        Error::new_err(format!("the model has no {side} `{name}`; it has `{}`", names.join("`, `")))
+        ArgumentError::new_err(format!("the model has no {side} `{name}`; it has `{}`", names.join("`, `")))
     })
 }
 
@@ -49,34 +67,48 @@ impl Session {
         running: Running,
         code: HashMap<u128, PyBackedBytes>,
     ) -> PyResult<Session> {
-        let (options, running) = (choices.options()?, running.options()?);
+        let running = running.options()?;
+        let options = rulec::Options { test_cache: running.cache.clone(), ..choices.options()? };
         let code = code.into_iter().map(|(key, entry)| (key, Bytes::from_owner(entry))).collect();
         let open = || {
-            let mut warnings = if choices.verify { options.test_rules()? } else { vec![] };
-            let (model, files) = rulec_formats::noting_files(|| Model::load(source.into_inner(), &options));
-            let inner = model?.portable_session(&running, code)?;
+            let (model, files) = Model::load_with_files(source.into_inner(), &options)?;
+            let (mut warnings, description) = (model.warnings().to_vec(), model.description());
+            let inner = model.portable_session(&running, code)?;
             warnings.extend(inner.report().into_iter().flat_map(|report| report.warnings.clone()));
-            Ok(Session { inputs: inner.inputs().to_vec(), outputs: inner.outputs().to_vec(), inner, files, warnings })
+            let (inputs, outputs) = (inner.inputs().to_vec(), inner.outputs().to_vec());
+            Ok(Session { inner, inputs, outputs, files, warnings, description })
         };
-        py.detach(open).map_err(failure)
+        detached(py, open)
     }
 
+    /// Appends to `profile` the label, nanoseconds, FLOPs and bytes of each thing that the run does.
+    #[pyo3(signature = (names, feeds, options, profile = None))]
     fn run<'py>(
         &self,
         names: Option<Vec<PyBackedStr>>,
         feeds: &Bound<'py, PyDict>,
+        options: Option<Py<PyAny>>,
+        profile: Option<Bound<'py, PyList>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let py = feeds.py();
         let wanted = names.iter().flatten().map(|name| position(&self.outputs, "output", name));
         let (wanted, mut inputs) = (wanted.collect::<PyResult<Vec<_>>>()?, Vec::with_capacity(feeds.len()));
         for (name, value) in feeds {
             let port = &self.inputs[position(&self.inputs, "input", name.extract()?)?];
-            let named = |cause: PyErr| Error::new_err(format!("the input `{}`: {}", port.name, cause.value(py)));
+            let named =
+                |cause: PyErr| ArgumentError::new_err(format!("the input `{}`: {}", port.name, cause.value(py)));
             let lent = array::to_datum(&value, port.ty()).map_err(named)?;
             // A variable may be given an input as it is.
             inputs.push((&port.name, if self.inner.has_variables() { lent.unshared() } else { lent }));
         }
-        let mut outputs = py.detach(|| self.inner.run(inputs)).map_err(failure)?;
+        let mut timings = profile.is_some().then(Vec::new);
+        let mut outputs =
+            interruptible(py, options.as_ref(), |stop| self.inner.run_profiled(inputs, stop, timings.as_mut()))?;
+        if let Some(profile) = profile {
+            for timing in timings.into_iter().flatten() {
+                profile.append((timing.label, timing.time.as_nanos(), timing.flops, timing.bytes))?;
+            }
+        }
         if !wanted.is_empty() {
             outputs = wanted.iter().map(|&at| outputs[at].clone()).collect();
         }
@@ -88,7 +120,21 @@ impl Session {
     }
 
     fn outputs(&self) -> Vec<Described> {
-        self.outputs.iter().map(describe).collect()
+        self.outputs.iter().map(|port| describe_output(port, &self.inputs)).collect()
+    }
+
+    /// By the names of ONNX Runtime's `ModelMetadata`.
+    fn description<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (said, fields) = (&self.description, PyDict::new(py));
+        fields.set_item("producer_name", &said.producer)?;
+        fields.set_item("domain", &said.domain)?;
+        // ONNX Runtime's mark for a model that has none.
+        fields.set_item("version", said.version.unwrap_or(i64::MAX))?;
+        fields.set_item("description", &said.doc)?;
+        fields.set_item("graph_name", &said.graph_name)?;
+        fields.set_item("graph_description", &said.graph_doc)?;
+        fields.set_item("custom_metadata_map", said.properties.clone().into_py_dict(py)?)?;
+        Ok(fields)
     }
 
     fn files<'py>(&self, py: Python<'py>) -> Vec<(PathBuf, Bound<'py, PyBytes>)> {
@@ -96,7 +142,7 @@ impl Session {
     }
 
     fn code<'py>(&self, py: Python<'py>) -> PyResult<HashMap<u128, Bound<'py, PyBytes>>> {
-        py.detach(|| self.inner.wait_until_compiled()).map_err(failure)?;
+        detached(py, || self.inner.wait_until_compiled())?;
         Ok(self.inner.code().into_iter().map(|(key, entry)| (key, PyBytes::new(py, &entry))).collect())
     }
 
@@ -111,10 +157,10 @@ impl Session {
     }
 
     fn save_variables(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.inner.save_variables(path)).map_err(failure)
+        detached(py, || self.inner.save_variables(path))
     }
 
     fn restore_variables(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {
-        py.detach(|| self.inner.restore_variables(path)).map_err(failure)
+        detached(py, || self.inner.restore_variables(path))
     }
 }

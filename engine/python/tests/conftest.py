@@ -1,6 +1,8 @@
+import importlib
 import os
 from pathlib import Path
 
+import onnx
 import pytest
 
 
@@ -24,3 +26,16 @@ def graph(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def parse():
+    """From a graph in ONNX's text format to a model."""
+    header = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
+    return lambda text: onnx.parser.parse_model(header + text)
+
+
+@pytest.fixture(params=["onnxruntime", "rulec"])
+def ort(request):
+    """A test that takes this holds for ONNX Runtime as well, which shows that it asks for the right thing."""
+    return importlib.import_module(request.param)

@@ -35,7 +35,7 @@ def test_a_rule_is_tested_and_then_applied(tmp_path):
     rules.write_text("use onnx\nrounding rule mine { Abs(y @ Relu(_: f32)) => y }")
     assert ops(rulec.optimize(MODEL, rules=[rules])) == ["Relu"]
     rules.write_text("use onnx\nrule mine { Abs(Relu(x)) => Abs(x) }")
-    with pytest.raises(rulec.Error, match="`mine` changes results"):
+    with pytest.raises(rulec.RulesError, match="`mine` changes results"):
         rulec.optimize(MODEL, rules=[rules])
     assert ops(rulec.optimize(MODEL, rules=[rules], verify=False)) == ["Abs"]
 

@@ -26,7 +26,8 @@ def pickled(tmp_path):
         [onnx.helper.make_node("MatMul", ["x", "w"], ["p"]), onnx.helper.make_node("Abs", ["p"], ["y"])]
     )
     onnx.save(model, folder / "model.onnx", save_as_external_data=True)
-    (folder / "rules/main.rules").write_text('use onnx\nuse "../other.rules"\nlossy rule r { Abs(x) => flip(x) }')
+    rule = "lossy rule r within 9 { Abs(x) => flip(x) }"
+    (folder / "rules/main.rules").write_text(f'use onnx\nuse "../other.rules"\n{rule}')
     (folder / "other.rules").write_text("use onnx\nfn flip(x: tensor) -> tensor = Neg(x)")
     session = rulec.InferenceSession(
         folder / "model.onnx", rules=folder / "rules/main.rules", numerics="lossy", cache=False

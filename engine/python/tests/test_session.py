@@ -1,5 +1,6 @@
 import ctypes
 import multiprocessing
+import pickle
 import subprocess
 import sys
 import threading
@@ -124,13 +125,17 @@ def test_errors_name_their_cause(graph, tmp_path):
         (None, {"y": x}, "no input `y`; it has `x`, `at`"),
         (["z"], {"x": x, "at": 0}, "no output `z`"),
     ]:
-        with pytest.raises(rulec.Error, match=cause):
+        with pytest.raises(rulec.RunError if cause == "out of range" else rulec.ArgumentError, match=cause):
             session.run(names, feeds)
     (tmp_path / "bad.rules").write_text("use onnx\nrule r { Relo(x) => x }")
-    with pytest.raises(rulec.Error, match=r"(?s)bad.rules:2:10.*Relo\(x\) => x.*Relu"):
+    with pytest.raises(rulec.RulesError, match=r"(?s)bad.rules:2:10.*Relo\(x\) => x.*Relu"):
         rulec.InferenceSession(PORTS, rules=tmp_path / "bad.rules")
-    with pytest.raises(rulec.Error, match="Git LFS pointer"):
+    with pytest.raises(rulec.ModelError, match="Git LFS pointer"):
         rulec.InferenceSession(b"version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(rulec.FileError, match="no such file") as raised:
+        rulec.InferenceSession(tmp_path / "missing.onnx")
+    assert isinstance(raised.value, rulec.Error) and isinstance(raised.value, ValueError)
+    assert type(pickle.loads(pickle.dumps(raised.value))) is rulec.FileError
     with pytest.raises(TypeError, match="numerix"):
         rulec.InferenceSession(PORTS, numerix="exact")
 
@@ -166,6 +171,19 @@ def test_deep_nesting_needs_no_deep_stack(graph):
     finally:
         threading.stack_size(0)
     assert found[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 3), (2, 1, 0), (0, 1, 3)])
+def test_an_old_softmax_is_over_all_later_axes_though_they_be_empty(shape):
+    model = onnx.parser.parse_model("""
+    <ir_version: 6, opset_import: ["": 11]>
+    g (float[N, 1, W] x) => (float[N, 1, W] y, float[N, 1, W] z) {
+        y = Softmax<axis = 0>(x)
+        z = LogSoftmax<axis = 1>(x)
+    }""").SerializeToString()
+    feeds = {"x": np.random.default_rng(0).normal(size=shape).astype(np.float32)}
+    found, wanted = (module.InferenceSession(model).run(None, feeds) for module in [rulec, onnxruntime])
+    np.testing.assert_allclose(found, wanted, rtol=1e-5, strict=True)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -4,12 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rulec_dsl::Library;
-use rulec_formats::write_whole;
+use rulec_formats::{Sidecar, write_whole};
 use rulec_ir::Graph;
 
 use crate::Error;
-use crate::error::plain;
-use crate::graph_file::Sidecar;
 
 const SIDECAR: &str = "dump.data";
 
@@ -26,9 +24,7 @@ pub struct Dump {
 
 impl Dump {
     pub fn start(folder: &Path, library: &Library, input: &Graph) -> Result<Dump, Error> {
-        fs::create_dir_all(folder)
-            .and_then(|()| remove_dump(folder))
-            .map_err(|error| Error::at(folder, plain(&error)))?;
+        fs::create_dir_all(folder).and_then(|()| remove_dump(folder)).map_err(|error| Error::at(folder, error))?;
         let mut dump = Dump { folder: folder.into(), sidecar: Sidecar::new(SIDECAR.into()), count: 0, outcome: Ok(()) };
         dump.add("input", &format!("input: {} ops", input.ops().count()), library, input);
         Ok(dump)
@@ -45,7 +41,8 @@ impl Dump {
     }
 
     pub fn finish(self) -> Result<(), Error> {
-        self.sidecar.write(&self.folder).and(self.outcome)
+        self.sidecar.write(&self.folder)?;
+        self.outcome
     }
 }
 

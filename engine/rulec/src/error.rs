@@ -1,113 +1,117 @@
 //! Why a request failed.
 
-use std::fmt;
-use std::io;
 use std::path::Path;
+use std::{fmt, io};
 
 use rulec_dsl::Diagnostic;
-use rulec_formats::FormatError;
-use rulec_ir::OpError;
+use rulec_formats::Mistake;
+use rulec_ir::ErrorKind;
+use rulec_session::SessionError;
 
 /// A fault in a model, a rule file or an input. Its text names the cause.
+///
+/// ```
+/// use rulec::{ErrorKind, Model, Options};
+///
+/// let error = Model::load("missing.onnx", &Options::default()).err().unwrap();
+/// assert_eq!(error.kind(), ErrorKind::File);
+/// assert_eq!(error.render(false), "error: missing.onnx: no such file or folder\n");
+/// ```
 #[derive(Debug)]
-pub struct Error(Cause);
-
-#[derive(Debug)]
-enum Cause {
-    Message(String),
-    Mistakes(Vec<Mistake>),
-}
-
-/// One thing wrong with a rule file or a graph file.
-#[derive(Debug)]
-pub(crate) enum Mistake {
-    InText(Diagnostic),
-    /// The file has no text to show. `position` is the line and column of bytes that are not text.
-    Unreadable {
-        path: String,
-        position: Option<(usize, usize)>,
-        message: String,
-    },
-}
-
-impl Mistake {
-    pub fn render(&self, color: bool) -> String {
-        match self {
-            Mistake::InText(diagnostic) => diagnostic.render(color),
-            unreadable => format!("error: {unreadable}\n"),
-        }
-    }
-}
-
-impl fmt::Display for Mistake {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (path, position, message) = match self {
-            Mistake::InText(diagnostic) => (&*diagnostic.path, Some(diagnostic.position()), &diagnostic.message),
-            Mistake::Unreadable { path, position, message } => (path.as_str(), *position, message),
-        };
-        match position {
-            Some((line, column)) => write!(f, "{path}:{line}:{column}: {message}"),
-            None => write!(f, "{path}: {message}"),
-        }
-    }
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    /// What the message lists, if it is about rule files.
+    mistakes: Vec<Mistake>,
 }
 
 impl Error {
-    pub(crate) fn at(path: &Path, cause: impl fmt::Display) -> Error {
-        OpError(format!("{}: {cause}", path.display())).into()
+    /// For a program that reports failures of its own in the same way.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
+        Error { kind, message: message.into(), mistakes: vec![] }
     }
 
-    pub(crate) fn unless_empty(mistakes: Vec<Mistake>) -> Result<(), Error> {
-        if mistakes.is_empty() { Ok(()) } else { Err(Error(Cause::Mistakes(mistakes))) }
+    /// What it is about.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// The text for a terminal, with the source lines of each mistake in a rule file.
     pub fn render(&self, color: bool) -> String {
-        match &self.0 {
-            Cause::Message(message) => format!("error: {message}\n"),
-            Cause::Mistakes(mistakes) => mistakes.iter().map(|mistake| mistake.render(color)).collect(),
+        match &self.mistakes[..] {
+            [] => format!("error: {self}\n"),
+            mistakes => mistakes.iter().map(|mistake| mistake.render(color)).collect(),
         }
+    }
+
+    /// The same kind of error, about this file.
+    pub fn at(path: &Path, cause: impl Into<Error>) -> Error {
+        cause.into().reworded(|cause| format!("{}: {cause}", path.display()))
+    }
+
+    /// The same kind of error, with more said about it.
+    pub fn reworded(self, reword: impl FnOnce(&str) -> String) -> Error {
+        Error::new(self.kind, reword(&self.message))
+    }
+
+    pub(crate) fn argument(message: impl Into<String>) -> Error {
+        Error::new(ErrorKind::Argument, message)
+    }
+
+    pub(crate) fn of(kind: ErrorKind) -> impl Fn(String) -> Error {
+        move |message| Error::new(kind, message)
+    }
+
+    pub(crate) fn unless_empty(mistakes: Vec<Mistake>) -> Result<(), Error> {
+        Ok(rulec_formats::Error::unless_empty(mistakes)?)
+    }
+
+    /// For work that a session has this crate do for it.
+    pub(crate) fn outside(error: impl Into<Error>) -> SessionError {
+        let Error { kind, message, .. } = error.into();
+        SessionError::Outside(kind, message)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Cause::Message(message) => f.write_str(message),
-            Cause::Mistakes(mistakes) => f.write_str(&itertools::join(mistakes, "\n")),
-        }
+        f.write_str(&self.message)
     }
 }
 
 impl std::error::Error for Error {}
 
-#[doc(hidden)]
-impl From<OpError> for Error {
-    fn from(error: OpError) -> Error {
-        Error(Cause::Message(error.0))
-    }
+macro_rules! from_stages {
+    ($($error:ty),*) => {$(
+        #[doc(hidden)]
+        impl From<$error> for Error {
+            fn from(error: $error) -> Error {
+                Error::new(error.kind(), error.to_string())
+            }
+        }
+    )*};
 }
 
+from_stages!(rulec_ir::OpError, rulec_optimize::PassError, rulec_codegen::CodegenError);
+from_stages!(rulec_compile::CompileError, rulec_runtime::RunError, SessionError);
+
 #[doc(hidden)]
-impl From<FormatError> for Error {
-    fn from(error: FormatError) -> Error {
-        Error(Cause::Message(error.to_string()))
+impl From<rulec_formats::Error> for Error {
+    fn from(error: rulec_formats::Error) -> Error {
+        let (kind, message) = (error.kind(), error.to_string());
+        Error { kind, message, mistakes: if let rulec_formats::Error::Mistakes(all) = error { all } else { vec![] } }
     }
 }
 
 #[doc(hidden)]
 impl From<Diagnostic> for Error {
     fn from(diagnostic: Diagnostic) -> Error {
-        Error(Cause::Mistakes(vec![Mistake::InText(diagnostic)]))
+        rulec_formats::Error::Mistakes(vec![Mistake::InText(diagnostic)]).into()
     }
 }
 
-/// An I/O error in plain words.
-pub(crate) fn plain(error: &io::Error) -> String {
-    match error.kind() {
-        io::ErrorKind::NotFound => "no such file or folder".into(),
-        io::ErrorKind::IsADirectory => "this is a folder, not a file".into(),
-        io::ErrorKind::NotADirectory | io::ErrorKind::AlreadyExists => "a file stands where a folder is needed".into(),
-        _ => error.to_string(),
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        rulec_formats::Error::Io(error).into()
     }
 }

@@ -21,41 +21,37 @@
 
 #![warn(missing_docs)]
 
-#[cfg_attr(not(feature = "llvm"), allow(dead_code, reason = "`rulec cache` still shows and clears it"))]
 mod cache;
 mod cli;
-#[cfg(feature = "llvm")]
-mod compiled;
+mod compare;
 mod dump;
-mod encoding;
 mod error;
-mod graph_file;
 mod model;
-mod nodes;
+mod namesakes;
 mod options;
-#[cfg(feature = "llvm")]
-mod placement;
+mod passes;
 mod port;
 mod random;
 mod report;
-mod rules;
 mod screening;
 mod session;
-#[cfg(feature = "llvm")]
-mod shared_library;
-mod stablehlo_file;
-mod tensorflow;
-mod variables;
+mod start;
+pub mod tools;
 
 pub use cache::default_cache_folder;
 #[doc(hidden)]
 pub use cli::command_line;
+pub use compare::{CompareOptions, Comparison, Likeness, OutputError, Parting, PartingNode, compare};
 pub use error::Error;
-pub use model::{Format, Model, Source};
-pub use options::{Device, Jit, Options, SessionOptions};
+pub use model::{Format, Model};
+pub use options::{Device, Jit, Options, SessionOptions, Target};
 pub use port::{Axis, Port};
 pub use report::Report;
 pub use rulec_dsl::ast::Numerics;
-pub use rulec_ir::{DType, Datum, Tensor};
-pub use rulec_runtime::{Memory, Statistics};
+pub use rulec_formats::Source;
+pub use rulec_ir::{DType, Datum, ErrorKind, Tensor};
+#[doc(hidden)]
+pub use rulec_runtime::fork;
+pub use rulec_runtime::{Memory, Timing, Traffic};
+pub use rulec_session::Statistics;
 pub use session::Session;

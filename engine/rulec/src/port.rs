@@ -1,10 +1,19 @@
 //! What a session takes and gives.
 
-use rulec_formats::onnx::Dimension;
+use rulec_formats::{Dimension, Envelope};
 use rulec_ir::{DType, Dim, Graph, Symbol, Type};
-use rulec_onnx::Envelope;
 
 /// An input or an output.
+///
+/// ```
+/// # use rulec::*;
+/// let model = Model::load("examples/block.graph", &Options::default())?;
+/// let session = model.session(&SessionOptions { device: Device::Reference, ..SessionOptions::default() })?;
+/// let (x, y) = (&session.inputs()[0], &session.outputs()[0]);
+/// let axes: &[Axis] = x.shape.as_ref().unwrap();
+/// assert_eq!((axes[0].name.as_deref(), axes[2].size, y.dtype()), (Some("batch"), Some(64), Some(DType::F32)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Port {
     /// Its name in the model.

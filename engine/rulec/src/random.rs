@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use fastrand::Rng;
+use rulec_formats::input_symbols;
 use rulec_ir::{Bindings, DType, Datum, Dim, Graph, OpError, Symbol, Tensor, Type, refuse};
-
-use crate::model::input_symbols;
 
 /// Tried in turn. Strided windows and patches need the larger ones.
 const SIZES: [i64; 12] = [8, 16, 32, 64, 128, 224, 256, 12, 4, 3, 2, 1];
@@ -21,7 +20,12 @@ pub fn inputs(graph: &Graph, seed: u64) -> Result<Vec<(String, Datum)>, OpError>
     needed
         .map(|input| match datum(&input.declared, &bindings, &mut random) {
             Some(datum) => Ok((input.name.to_string(), datum)),
-            None => refuse!("cannot make up a value of type {} for the input `{}`", input.declared, input.name),
+            None => refuse!(
+                OpError::Unsupported,
+                "cannot make up a value of type {} for the input `{}`",
+                input.declared,
+                input.name
+            ),
         })
         .collect()
 }
@@ -46,8 +50,12 @@ fn sizes(graph: &Graph) -> Bindings {
 fn datum(ty: &Type, bindings: &Bindings, random: &mut Rng) -> Option<Datum> {
     Some(match ty {
         Type::Tensor(ty) => tensor(ty.dtype, ty.eval_shape(bindings)?, random)?.into(),
+        Type::Unranked(dtype) => tensor(*dtype, vec![], random)?.into(),
         Type::Sequence(item) => Datum::Sequence((0..2).map(|_| datum(item, bindings, random)).collect::<Option<_>>()?),
         Type::Optional(item) => Datum::Optional(datum(item, bindings, random).map(Arc::new)),
+        Type::Map(key, value) => {
+            Datum::Map { keys: tensor(*key, vec![1], random)?.into(), values: tensor(*value, vec![1], random)?.into() }
+        }
         _ => return None,
     })
 }

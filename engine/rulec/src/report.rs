@@ -3,10 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use itertools::Itertools;
 use rulec_ir::Graph;
 use serde::{Deserialize, Serialize};
 
 /// What optimising a model did. It displays as a table of op counts, and a list of rules.
+///
+/// ```
+/// # use rulec::*;
+/// let model = Model::load("examples/block.graph", &Options::default())?;
+/// let (_, report) = model.optimize(Format::Graph)?;
+/// assert_eq!((report.ops_before.get("Gelu"), report.ops_after.get("Gelu")), (None, Some(&1)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -18,25 +27,26 @@ pub struct Report {
     pub fired: Vec<(String, usize)>,
     /// The user's rules that never fired, and what rules remarked.
     pub warnings: Vec<String>,
+    /// Each pass whose search was ended by its budget, and that budget in e-nodes.
+    #[serde(default)]
+    pub stopped: Vec<(String, usize)>,
 }
 
 impl Report {
-    #[cfg(feature = "llvm")]
     pub(crate) fn followed_by(mut self, later: Report) -> Report {
         self.fired.extend(later.fired);
         self.warnings.extend(later.warnings);
+        self.stopped.extend(later.stopped);
         Report { ops_after: later.ops_after, ..self }
     }
 }
 
+pub(crate) fn budget_ended(pass: &str, budget: usize) -> String {
+    format!("the pass `{pass}` stopped at its budget of {budget} e-nodes, so there may be a cheaper form")
+}
+
 pub(crate) fn count_ops(graph: &Graph) -> BTreeMap<String, usize> {
-    let (mut counts, mut graphs) = (BTreeMap::new(), vec![graph]);
-    while let Some(graph) = graphs.pop() {
-        for node in graph.ops() {
-            *counts.entry(node.op.as_str()).or_default() += 1;
-            graphs.extend(node.attrs.regions().map(|(_, region)| &*region.graph));
-        }
-    }
+    let counts = graph.with_regions().into_iter().flat_map(Graph::ops).counts_by(|node| node.op.as_str());
     counts.into_iter().map(|(op, count)| (op.strip_prefix("onnx.").unwrap_or(op).into(), count)).collect()
 }
 
@@ -54,6 +64,7 @@ impl fmt::Display for Report {
             writeln!(f, "  {op:width$} {before:7} {after:7}")?;
         }
         writeln!(f, "{}", if self.fired.is_empty() { "no rules fired" } else { "rules fired" })?;
-        self.fired.iter().try_for_each(|(rule, count)| writeln!(f, "  {rule:width$} {count:7}"))
+        self.fired.iter().try_for_each(|(rule, count)| writeln!(f, "  {rule:width$} {count:7}"))?;
+        self.stopped.iter().try_for_each(|(pass, budget)| writeln!(f, "{}", budget_ended(pass, *budget)))
     }
 }

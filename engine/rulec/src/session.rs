@@ -1,61 +1,56 @@
 //! A model on a device.
 
 use std::collections::HashMap;
-use std::num::NonZero;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::thread;
 
 use bytes::Bytes;
 use itertools::Itertools;
 use rulec_dsl::nearest;
-use rulec_ir::{Datum, Graph, OpError, Type, refuse};
-use rulec_runtime::Settings;
+use rulec_formats::safetensors;
+use rulec_ir::{Datum, Graph, Type, refuse};
+use rulec_runtime::Profile;
+use rulec_session::Variables;
 
 use crate::cache::Held;
-use crate::{Device, Error, Memory, Model, Port, Report, SessionOptions, Statistics, random};
+use crate::namesakes::Namesakes;
+use crate::{Error, Memory, Port, Report, Statistics, random};
 
 /// A model on a device. It serves every size of its symbolic dimensions, and any number of threads at once.
+///
+/// ```
+/// # use rulec::*;
+/// let model = Model::load("examples/block.graph", &Options::default())?;
+/// let session = model.session(&SessionOptions::default())?;
+/// let outputs = session.run([("x", Tensor::new(vec![1, 3, 64], vec![0.5f32; 192]))])?;
+/// assert_eq!((session.output_names().next(), outputs[0].as_tensor().unwrap().shape()), (Some("y"), &[1, 3, 64][..]));
+/// assert_eq!((session.statistics().compilations, session.memory()[0].device.as_str()), (1, "cpu"));
+/// assert!(session.report().is_some_and(|report| !report.fired.is_empty()));
+///
+/// let stopped = session.run_until(session.random_inputs(0)?, || true).unwrap_err();
+/// assert_eq!(stopped.kind(), ErrorKind::Interrupted);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Session {
-    pub(crate) inner: rulec_runtime::Session,
+    pub(crate) inner: rulec_session::Session,
     pub(crate) report: Arc<OnceLock<Report>>,
     /// Whether it started from the compile cache.
     pub(crate) cached: bool,
     /// The inputs, and the outputs.
     pub(crate) ports: [Vec<Port>; 2],
     pub(crate) held: Held,
-}
-
-impl SessionOptions {
-    pub(crate) fn thread_count(&self) -> usize {
-        self.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, NonZero::get))
-    }
+    pub(crate) namesakes: Option<Box<Namesakes>>,
 }
 
 impl Session {
-    pub(crate) fn around(inner: rulec_runtime::Session) -> Session {
-        Session { inner, report: Arc::default(), cached: false, ports: Default::default(), held: Held::default() }
-    }
-
-    /// `earlier` is what passes have done to the model already.
-    #[cfg_attr(not(feature = "llvm"), expect(unused_variables, reason = "the evaluator reports nothing"))]
-    pub(crate) fn new(model: &Model, options: &SessionOptions, earlier: Option<Report>) -> Result<Session, Error> {
-        let settings = Settings {
-            threads: options.thread_count(),
-            replicas: options.replicas.unwrap_or(1),
-            seed: options.seed.unwrap_or_else(|| fastrand::u64(..)),
-            requires_facts: model.requires_facts,
-        };
-        match options.device {
-            Device::Reference => {
-                let inner = rulec_runtime::Session::reference(model.library.clone(), model.graph.clone(), settings)?;
-                Ok(Session::around(inner))
-            }
-            #[cfg(feature = "llvm")]
-            _ => crate::compiled::start(model, options, settings, earlier),
-            #[cfg(not(feature = "llvm"))]
-            _ => {
-                refuse!("this device needs the `llvm` feature, which this build leaves out; use the `reference` device")
-            }
+    pub(crate) fn around(inner: rulec_session::Session) -> Session {
+        Session {
+            inner,
+            report: Arc::default(),
+            cached: false,
+            ports: Default::default(),
+            held: Held::default(),
+            namesakes: None,
         }
     }
 
@@ -64,7 +59,36 @@ impl Session {
         &self,
         inputs: impl IntoIterator<Item = (N, D)>,
     ) -> Result<Vec<Datum>, Error> {
-        Ok(self.inner.run(self.arrange(inputs)?, None)?)
+        self.run_arranged(self.arrange(inputs)?, None)
+    }
+
+    /// Takes one value for each input of the graph, and adds to `profile` the time of each thing that it does.
+    pub(crate) fn run_arranged(&self, inputs: Vec<Datum>, profile: Profile) -> Result<Vec<Datum>, Error> {
+        let conflict = self.namesakes.as_ref().and_then(|namesakes| Some((namesakes, namesakes.conflict(&inputs)?)));
+        let Some((namesakes, (name, [one, other]))) = conflict else { return Ok(self.inner.run(inputs, profile)?) };
+        let explained = |cause: &str| format!("{cause}; the inputs have both {one} and {other} for the size `{name}`");
+        namesakes.run_apart(self.inner.graph(), inputs, profile).map_err(|error| error.reworded(explained))
+    }
+
+    /// As [`Session::run`], but fails soon after `stop` gives true. It calls that often, on this thread, so it should
+    /// be cheap. A run that is stopped changes no variable.
+    pub fn run_until<N: AsRef<str>, D: Into<Datum>>(
+        &self,
+        inputs: impl IntoIterator<Item = (N, D)>,
+        stop: impl Fn() -> bool,
+    ) -> Result<Vec<Datum>, Error> {
+        self.run_profiled(inputs, stop, None)
+    }
+
+    /// As [`Session::run_until`], and adds to `profile` the time of each thing that it does.
+    #[doc(hidden)]
+    pub fn run_profiled<N: AsRef<str>, D: Into<Datum>>(
+        &self,
+        inputs: impl IntoIterator<Item = (N, D)>,
+        stop: impl Fn() -> bool,
+        profile: Profile,
+    ) -> Result<Vec<Datum>, Error> {
+        rulec_ir::interrupt::watching(&stop, || self.run_arranged(self.arrange(inputs)?, profile))
     }
 
     /// Inputs for a trial run: floats from -1 to 1 and integers that are 0 or 1, in modest sizes that the model admits.
@@ -89,10 +113,10 @@ impl Session {
 
     /// Whether runs change it.
     pub fn has_variables(&self) -> bool {
-        self.inner.variables().is_some_and(rulec_runtime::Variables::change)
+        self.inner.variables().is_some_and(Variables::change)
     }
 
-    /// What a [portable](Model::portable_session) session has compiled.
+    /// What a [portable](crate::Model::portable_session) session has compiled.
     #[doc(hidden)]
     pub fn code(&self) -> HashMap<u128, Bytes> {
         self.held.files()
@@ -103,7 +127,7 @@ impl Session {
         self.inner.graph().outputs.iter().map(|output| &*output.name)
     }
 
-    /// What the passes did for this device. [`Device::Reference`] runs none, and a lazy session may not have yet.
+    /// What the passes did for this device. [`Device::Reference`](crate::Device::Reference) runs none, and a lazy session may not have yet.
     pub fn report(&self) -> Option<&Report> {
         self.report.get()
     }
@@ -128,11 +152,43 @@ impl Session {
         Ok(self.inner.wait()?)
     }
 
+    /// Writes the variables to a safetensors file, whole or not at all. Those that runs only read are frozen, and so
+    /// are not among them.
+    ///
+    /// ```
+    /// # use rulec::*;
+    /// # let folder = tempfile::tempdir()?;
+    /// let model = Model::load("../../spec-tests/release/counter.graph", &Options::default())?;
+    /// let (session, file) = (model.session(&SessionOptions::default())?, folder.path().join("counter.safetensors"));
+    /// assert!(session.has_variables());
+    /// session.save_variables(&file)?;
+    /// let first = session.run(session.random_inputs(0)?)?;
+    /// session.restore_variables(&file)?;
+    /// assert_eq!(session.run(session.random_inputs(0)?)?, first);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn save_variables(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let values = self.inner.variables().map(Variables::values).transpose()?.unwrap_or_default();
+        if values.is_empty() {
+            refuse!(Error::argument, "there is nothing to save: the model has no variables that a run changes");
+        }
+        Ok(safetensors::write(path.as_ref(), &values)?)
+    }
+
+    /// Sets the variables that a safetensors file names: all of them, or on an error none. A frozen one can be set only
+    /// when the model is loaded, by [`Options::restore`](crate::Options::restore).
+    pub fn restore_variables(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let path = path.as_ref();
+        let variables =
+            self.inner.variables().ok_or_else(|| Error::at(path, Error::argument("the model has no variables")))?;
+        variables.assign(safetensors::read(path)?).map_err(|error| Error::at(path, error))
+    }
+
     /// One value for each input of the graph, in its order.
     pub(crate) fn arrange<N: AsRef<str>, D: Into<Datum>>(
         &self,
         given: impl IntoIterator<Item = (N, D)>,
-    ) -> Result<Vec<Datum>, OpError> {
+    ) -> Result<Vec<Datum>, Error> {
         let inputs = &self.inner.graph().inputs;
         // A compiled model returns its outputs in this same list.
         let mut data: Vec<Option<Datum>> = Vec::with_capacity(inputs.len() + self.inner.graph().outputs.len());
@@ -140,7 +196,7 @@ impl Session {
         for (name, datum) in given {
             let position = input_position(self.inner.graph(), name.as_ref())?;
             if data[position].replace(datum.into()).is_some() {
-                refuse!("the input `{}` is given twice", name.as_ref());
+                refuse!(Error::argument, "the input `{}` is given twice", name.as_ref());
             }
         }
         let mut missing = vec![];
@@ -157,20 +213,22 @@ impl Session {
         match &missing[..] {
             // Unlike `flatten`, this keeps the allocation.
             [] => Ok(data.into_iter().map_while(|datum| datum).collect()),
-            [one] => refuse!("the input {one} is missing"),
-            _ => refuse!("the inputs {} are missing", missing.join(", ")),
+            [one] => refuse!(Error::argument, "the input {one} is missing"),
+            _ => refuse!(Error::argument, "the inputs {} are missing", missing.join(", ")),
         }
     }
 }
 
-pub(crate) fn input_position(graph: &Graph, name: &str) -> Result<usize, OpError> {
+pub(crate) fn input_position(graph: &Graph, name: &str) -> Result<usize, Error> {
     if let Some(position) = graph.inputs.iter().position(|input| *input.name == *name) {
         return Ok(position);
     }
     let needed = graph.inputs.iter().filter(|input| input.default.is_none());
     match (nearest(name, graph.inputs.iter().map(|input| &input.name)), needed.map(|input| &input.name).join("`, `")) {
-        (Some(near), _) => refuse!("the model has no input `{name}`; did you mean `{near}`?"),
-        (None, needed) if needed.is_empty() => refuse!("the model has no input `{name}`, and needs none"),
-        (None, needed) => refuse!("the model has no input `{name}`; it takes `{needed}`"),
+        (Some(near), _) => refuse!(Error::argument, "the model has no input `{name}`; did you mean `{near}`?"),
+        (None, needed) if needed.is_empty() => {
+            refuse!(Error::argument, "the model has no input `{name}`, and needs none")
+        }
+        (None, needed) => refuse!(Error::argument, "the model has no input `{name}`; it takes `{needed}`"),
     }
 }

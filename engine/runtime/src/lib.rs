@@ -1,40 +1,23 @@
-//! Sessions and devices.
+//! Runs launch plans on devices. It takes plans and tensors, and knows no op and no rule.
 
-#[cfg(feature = "llvm")]
 pub mod cpu;
-#[cfg(feature = "llvm")]
-mod device;
-#[cfg(feature = "llvm")]
-mod devices;
-#[cfg(feature = "llvm")]
+mod error;
+mod executable;
+pub mod fork;
 pub mod gpu;
-#[cfg(feature = "llvm")]
-mod lazy;
-#[cfg(feature = "llvm")]
-mod plan;
-#[cfg(feature = "llvm")]
-mod plugin;
-#[cfg(feature = "llvm")]
-mod refusal;
-mod resources;
-mod session;
-mod specialize;
-mod stack;
-mod statistics;
-mod unsupported;
-mod variables;
+mod meter;
+pub mod plugin;
+mod pool;
+mod sizes;
 
-#[cfg(feature = "llvm")]
-pub use device::{Backend, Device, Executable};
-#[cfg(feature = "llvm")]
-pub use devices::Devices;
-#[cfg(feature = "llvm")]
-pub use plan::{Plans, Prepared};
-#[cfg(feature = "llvm")]
-pub use plugin::Plugin;
-pub use session::{Optimizer, Session, Settings};
-pub use specialize::specialize;
-pub use stack::{STACK_SIZE, with_deep_stack};
-pub use statistics::{Memory, Meter, Peak, Statistics, Timing};
-pub use unsupported::{Unsupported, unsupported};
-pub use variables::{Separated, Variables, Verifier, has_variables, separate};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use error::RunError;
+pub use executable::{Executable, Keeper, Kept, Loader};
+pub use meter::{Memory, Meter, Profile, Timing, Traffic};
+pub use pool::Pool;
+
+/// Everything that a run locks is a cache or a counter, which a panic elsewhere leaves usable.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

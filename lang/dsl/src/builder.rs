@@ -1,11 +1,13 @@
 //! Adds nodes to a graph, typing each by its instance.
+//!
+//! This, `instance.rs` and `interp/` are one recursion: an instance's body is a graph that is built here.
 
 use std::sync::Arc;
 
 use rulec_ir::{Atom, Dim, Fact, Graph, Info, Node, NodeId, Symbol, Type, Value, refuse};
 
 use crate::failure::Failure;
-use crate::instance::{Form, Instance};
+use crate::instance::Instance;
 use crate::library::Library;
 
 pub struct Builder<'l> {
@@ -15,11 +17,13 @@ pub struct Builder<'l> {
     pub assuming: bool,
     /// Those of the graph's facts that were assumed.
     pub assumed: Vec<Fact>,
+    /// What it would have had to assume for the nodes that got no shape.
+    pub declined: Vec<Fact>,
 }
 
 impl<'l> Builder<'l> {
     pub fn new(library: &'l Library, graph: Graph) -> Builder<'l> {
-        Builder { library, graph, assuming: true, assumed: vec![] }
+        Builder { library, graph, assuming: true, assumed: vec![], declined: vec![] }
     }
 
     /// Types `node` and appends it. Of its results, only their number is read; with none, it gets the usual number.
@@ -48,20 +52,22 @@ impl<'l> Builder<'l> {
     /// Takes over the facts of an instance, and gives its results in this graph's symbols.
     fn adopt(&mut self, instance: &Instance) -> Result<Vec<Info>, Failure> {
         let own = |symbol| matches!(symbol, Symbol::Fresh(number) if number >= instance.first_fresh);
-        let shared = |fact: &&Fact| {
-            let mut shared = true;
-            fact.dims().iter().for_each(|dim| dim.visit_symbols(&mut |symbol| shared &= !own(symbol)));
-            shared
-        };
+        let shared = |fact: &&Fact| !fact.dims().iter().any(|dim| dim.any_symbol(own));
         let facts = &mut self.graph.facts;
         for assumption in instance.assumptions.iter().filter(shared) {
             if facts.imply(assumption) {
                 continue;
             }
-            if !self.assuming || facts.assume(assumption).is_err() {
+            // A session checks what was assumed when a run starts, before any size that depends on data is known.
+            let is_checkable = !assumption.dims().iter().any(|dim| dim.has_fresh_symbol());
+            if !self.assuming || !is_checkable || instance.failure.is_some() || facts.assume(assumption).is_err() {
+                self.declined.push(assumption.clone());
                 return Ok(instance.results.iter().map(|info| shapeless(&info.ty)).collect());
             }
             self.assumed.push(assumption.clone());
+        }
+        if let Some(failure) = &instance.failure {
+            return Err(failure.clone());
         }
         instance.facts.iter().filter(shared).try_for_each(|fact| facts.assume(fact))?;
         let mut renamed: Vec<(Symbol, Dim)> = vec![];
@@ -101,7 +107,7 @@ impl<'l> Builder<'l> {
 
     /// Copies the nodes of `graph` with `arguments` for its inputs, and gives its outputs.
     pub fn inline(&mut self, graph: &Graph, arguments: &[Value]) -> Result<Vec<Value>, Failure> {
-        self.inline_with(graph, arguments, |builder, node| builder.copy(node).map(|id| builder.results(id)))
+        self.inline_with(graph, arguments, |builder, node| builder.copy(node).map(|id| builder.graph.results(id)))
     }
 
     /// Like [`Builder::inline`], but `add` decides what becomes of each node, and gives the values of its results.
@@ -114,37 +120,7 @@ impl<'l> Builder<'l> {
         if arguments.len() != graph.inputs.len() {
             refuse!("a graph with {} inputs was given {}", graph.inputs.len(), arguments.len());
         }
-        let mut values: Vec<Vec<Value>> = vec![vec![]; graph.nodes.len()];
-        for (input, argument) in graph.inputs.iter().zip(arguments) {
-            values[input.value.node.index()] = vec![*argument];
-        }
-        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
-            values[id.index()] = add(self, node.with_reads(|value| values[value.node.index()][value.index as usize]))?;
-        }
-        Ok(graph.output_values().map(|value| values[value.node.index()][value.index as usize]).collect())
-    }
-
-    /// Adds the body of `node` in its place, or the node itself if it has none yet.
-    pub fn expand(&mut self, node: Node) -> Result<Vec<Value>, Failure> {
-        let (id, instance) = self.add(node)?;
-        let typed = self.graph[id]
-            .results
-            .iter()
-            .zip(&instance.results)
-            .all(|(ours, own)| ours.ty.as_tensor().is_some() == own.ty.as_tensor().is_some());
-        let (Form::Body(body), true) = (&instance.form, typed) else { return Ok(self.results(id)) };
-        let node = self.graph.nodes.pop().expect("it was just added");
-        let first = self.graph.nodes.len();
-        let results = self.inline(body, &node.reads().collect::<Vec<_>>())?;
-        for inner in self.graph.nodes[first..].iter_mut().filter(|inner| !inner.is_leaf()) {
-            (inner.origin.name, inner.origin.rule, inner.device) =
-                (node.origin.name.clone(), node.origin.rule, inner.device.or(node.device));
-        }
-        Ok(results)
-    }
-
-    pub fn results(&self, id: NodeId) -> Vec<Value> {
-        (0..self.graph[id].results.len()).map(|index| id.result(index)).collect()
+        graph.copy_with(arguments, |node| add(self, node))
     }
 }
 

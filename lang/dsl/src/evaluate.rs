@@ -2,7 +2,6 @@
 
 use rulec_ir::{Bindings, Datum, Graph, Host, Info, Node, OpError, Region, Type, native, refuse};
 
-use crate::failure::Stop;
 use crate::instance::{Call, Form};
 use crate::library::Library;
 
@@ -15,7 +14,7 @@ pub struct Evaluator<'l> {
 /// The symbols' values, from the inputs' shapes. Fails if an input does not have its declared type.
 pub fn bind_inputs(graph: &Graph, inputs: &[Datum]) -> Result<Bindings, OpError> {
     if inputs.len() != graph.inputs.len() {
-        refuse!("the model has {} inputs, but {} were given", graph.inputs.len(), inputs.len());
+        refuse!(OpError::Argument, "the model has {} inputs, but {} were given", graph.inputs.len(), inputs.len());
     }
     let mut bindings = Bindings::new();
     for (input, datum) in graph.inputs.iter().zip(inputs) {
@@ -30,11 +29,17 @@ pub fn bind_inputs(graph: &Graph, inputs: &[Datum]) -> Result<Bindings, OpError>
             } else {
                 String::new()
             };
-            refuse!("the input `{}` must be {}{here}, but is {}", input.name, input.declared, datum.ty());
+            refuse!(
+                OpError::Argument,
+                "the input `{}` must be {}{here}, but is {}",
+                input.name,
+                input.declared,
+                datum.ty()
+            );
         }
     }
     if let Some((symbol, size)) = bindings.iter().find(|(_, size)| **size > rulec_ir::MAX_DIM) {
-        refuse!("`{symbol}` is {size}, but a symbolic dimension is at most {}", rulec_ir::MAX_DIM);
+        refuse!(OpError::Limit, "`{symbol}` is {size}, but a symbolic dimension is at most {}", rulec_ir::MAX_DIM);
     }
     Ok(bindings)
 }
@@ -63,6 +68,11 @@ fn fits(ty: &Type, datum: &Datum, bindings: &Bindings) -> bool {
                 && ty.shape.iter().zip(tensor.shape()).all(agrees)
         }
         (Type::Sequence(item), Datum::Sequence(items)) => items.iter().all(|datum| fits(item, datum, bindings)),
+        (Type::Map(key, value), Datum::Map { keys, values }) => {
+            (*key, *value) == (keys.dtype(), values.dtype())
+                && keys.shape().len() == 1
+                && keys.shape() == values.shape()
+        }
         (Type::Optional(item), Datum::Optional(Some(datum))) => fits(item, datum, bindings),
         _ => false,
     }
@@ -79,29 +89,14 @@ impl<'l> Evaluator<'l> {
         if inputs.len() != graph.inputs.len() {
             refuse!("a graph with {} inputs was given {}", graph.inputs.len(), inputs.len());
         }
-        let mut values: Vec<Vec<Datum>> = vec![vec![]; graph.nodes.len()];
-        for (input, datum) in graph.inputs.iter().zip(inputs) {
-            bind_symbols(&input.declared, &datum, &mut bindings);
-            values[input.value.node.index()] = vec![datum];
-        }
-        let mut uses_left = graph.use_counts();
-        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
-            let reads: Vec<Datum> =
-                node.reads().map(|value| values[value.node.index()][value.index as usize].clone()).collect();
-            for value in node.reads() {
-                uses_left[value.node.index()] -= 1;
-                if uses_left[value.node.index()] == 0 {
-                    values[value.node.index()].clear();
-                }
-            }
+        graph.inputs.iter().zip(&inputs).for_each(|(input, datum)| bind_symbols(&input.declared, datum, &mut bindings));
+        graph.interpret_owned(inputs, |node, reads| {
             let named = node.origin.name.is_some() || !node.origin.results.is_empty();
             let results = self.node(node, reads, &bindings);
-            let results = results
-                .map_err(|error| if named { OpError(format!("{}: {error}", node.describe())) } else { error })?;
+            let results = results.map_err(|error| if named { error.at(node.describe_source()) } else { error })?;
             node.results.iter().zip(&results).for_each(|(info, datum)| bind_symbols(&info.ty, datum, &mut bindings));
-            values[id.index()] = results;
-        }
-        Ok(graph.output_values().map(|value| values[value.node.index()][value.index as usize].clone()).collect())
+            Ok(results)
+        })
     }
 
     /// The results of one node, given the data of [`Node::reads`].
@@ -109,10 +104,8 @@ impl<'l> Evaluator<'l> {
         if let Some(tensor) = node.as_constant() {
             return Ok(vec![tensor.clone().into()]);
         }
-        let mut data = reads.iter().cloned();
-        let operands: Vec<Option<Datum>> =
-            node.operands.iter().map(|operand| operand.and_then(|_| data.next())).collect();
-        let captures: Vec<Datum> = data.collect();
+        rulec_ir::interrupt::check()?;
+        let (operands, captures) = node.split_reads(reads.iter().cloned());
         let call = Call {
             op: node.op,
             attrs: node.attrs.map_dims(&|dim| dim.bind(bindings)),
@@ -120,18 +113,19 @@ impl<'l> Evaluator<'l> {
             captures: captures.iter().map(|datum| datum.ty().into()).collect(),
             results: Some(node.results.len()),
         };
-        let instance =
-            self.library.instantiate_with(call, |position| operands[position].as_ref()?.as_tensor().cloned())?;
+        // The library keeps these, and the caller may only have lent them.
+        let elements = |position: usize| operands[position].as_ref()?.as_tensor().map(rulec_ir::Tensor::unshared);
+        let instance = self.library.instantiate_with(call, elements)?;
         let mut results = match &instance.form {
             Form::Primitive(core) => core.eval(&operands, &captures, self)?,
             Form::Body(body) => self.run(body, reads, Bindings::new())?,
             Form::Native(name) => match native(name) {
                 Some(function) => function(&instance.attrs(), &operands)?,
-                None => refuse!("there is no native function `{name}`"),
+                None => refuse!(OpError::Unsupported, "there is no native function `{name}`"),
             },
-            Form::Opaque => refuse!("the op `{}` has no body, so it cannot run", node.op),
+            Form::Opaque => return Err(OpError::NoBody(node.op)),
             Form::Blocked(need) => {
-                refuse!("the body of `{}` cannot be built: {}", node.op, Stop::Blocked(need.clone()))
+                return Err(OpError::Blocked(need.clone()).within(format!("the body of `{}` cannot be built", node.op)));
             }
         };
         if results.len() < node.results.len() {

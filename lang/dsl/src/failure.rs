@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+pub use rulec_ir::Need;
 use rulec_ir::OpError;
 
 use crate::ast::Span;
@@ -11,7 +12,7 @@ use crate::library::{ItemKey, Library};
 /// An error met while evaluating, such as an op given operands of the wrong shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    pub message: String,
+    pub error: OpError,
     /// The innermost expression in a user's file that was being evaluated.
     pub place: Option<(ItemKey, Span)>,
 }
@@ -19,37 +20,26 @@ pub struct Failure {
 impl Failure {
     pub fn diagnostic(&self, library: &Library) -> Option<Diagnostic> {
         let (key, span) = self.place?;
-        Some(library.locate(key, &Problem::new(Code::Evaluation, span, &self.message)))
+        Some(library.locate(key, &Problem::new(Code::Evaluation, span, self.error.to_string())))
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        self.error.fmt(f)
     }
 }
 
 impl From<OpError> for Failure {
     fn from(error: OpError) -> Failure {
-        Failure { message: error.0, place: None }
+        Failure { error, place: None }
     }
 }
 
 impl From<Failure> for OpError {
     fn from(failure: Failure) -> OpError {
-        OpError(failure.message)
+        failure.error
     }
-}
-
-/// What must be known before an op's body can be built. A run knows all of these.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Need {
-    /// The elements of the operands at these positions.
-    Values(Vec<usize>),
-    /// An operand's dtype or rank.
-    Types,
-    /// The value of a symbolic dimension.
-    Sizes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,12 +50,10 @@ pub enum Stop {
 
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Stop::Failed(failure) => &failure.message,
-            Stop::Blocked(Need::Values(_)) => "this depends on elements that are known only at run time",
-            Stop::Blocked(Need::Types) => "this depends on a dtype or rank that is known only at run time",
-            Stop::Blocked(Need::Sizes) => "this depends on a size that is known only at run time",
-        })
+        match self {
+            Stop::Failed(failure) => failure.fmt(f),
+            Stop::Blocked(need) => need.fmt(f),
+        }
     }
 }
 
@@ -85,7 +73,7 @@ impl From<Stop> for Failure {
     fn from(stop: Stop) -> Failure {
         match stop {
             Stop::Failed(failure) => *failure,
-            blocked => Failure { message: blocked.to_string(), place: None },
+            Stop::Blocked(need) => OpError::Blocked(need).into(),
         }
     }
 }

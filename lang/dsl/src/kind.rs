@@ -3,54 +3,38 @@
 use rulec_ir::{Attr, DType, Dim, Info};
 
 use crate::ast::{Param, TypeExpr};
+use crate::traits::Trait;
 
-/// What an attribute, or an operand taken by value, holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Any,
-    Bool,
-    /// A fixed integer.
-    Int,
-    /// An integer that may be symbolic.
-    Dim,
-    /// `axis(rank)`: an integer from `-rank` to `rank - 1`, seen as not negative.
-    Axis,
-    Float,
-    Str,
-    DType,
-    Tensor,
-    Type,
-    Graph,
-    Ints,
-    Dims,
-    Axes,
-    Floats,
-    Strs,
+rulec_ir::named! {
+    /// What an attribute, or an operand taken by value, holds.
+    Kind {
+        Any "any",
+        Bool "bool",
+        /// A fixed integer.
+        Int "int",
+        /// An integer that may be symbolic.
+        Dim "dim",
+        /// `axis(rank)`: an integer from `-rank` to `rank - 1`, seen as not negative.
+        Axis "axis",
+        Float "float",
+        Str "str",
+        DType "dtype",
+        Tensor "tensor",
+        Type "type",
+        Graph "graph",
+        Ints "ints",
+        Dims "dims",
+        Axes "axes",
+        Floats "floats",
+        Strs "strs",
+        /// What a file holds as a list, of any length, and a body sees as a vector of i64, f32 or str.
+        Vector "vector",
+    }
 }
 
 impl Kind {
-    pub(crate) const ALL: [(&str, Kind); 16] = [
-        ("any", Kind::Any),
-        ("bool", Kind::Bool),
-        ("int", Kind::Int),
-        ("dim", Kind::Dim),
-        ("axis", Kind::Axis),
-        ("float", Kind::Float),
-        ("str", Kind::Str),
-        ("dtype", Kind::DType),
-        ("tensor", Kind::Tensor),
-        ("type", Kind::Type),
-        ("graph", Kind::Graph),
-        ("ints", Kind::Ints),
-        ("dims", Kind::Dims),
-        ("axes", Kind::Axes),
-        ("floats", Kind::Floats),
-        ("strs", Kind::Strs),
-    ];
-
     pub(crate) fn named(ty: &TypeExpr) -> Option<Kind> {
-        let word = ty.word().filter(|_| ty.shape.is_none() && !ty.constant)?;
-        Kind::ALL.iter().find(|(name, _)| word == *name).map(|(_, kind)| *kind)
+        Kind::from_name(&ty.word().filter(|_| ty.shape.is_none() && !ty.constant)?)
     }
 
     pub fn of(param: &Param) -> Kind {
@@ -83,6 +67,7 @@ impl Kind {
             Kind::Ints | Kind::Dims | Kind::Axes => "a list of integers",
             Kind::Floats => "a list of numbers",
             Kind::Strs => "a list of strings",
+            Kind::Vector => "a constant vector of i64, f32 or str",
         }
     }
 
@@ -92,6 +77,10 @@ impl Kind {
             (Kind::Float, Attr::Int(dim)) => Some(Attr::float(dim.as_int()? as f64)),
             (Kind::Int | Kind::Dim, Attr::Bool(flag)) => Some(Attr::int((*flag).into())),
             (Kind::Bool, Attr::Int(dim)) => Some(Attr::Bool(dim.as_int()? != 0)),
+            (Kind::Vector, Attr::Tensor(tensor)) => {
+                let is_listable = matches!(tensor.dtype(), DType::I64 | DType::F32 | DType::String);
+                (is_listable && tensor.shape().len() == 1).then(|| attr.clone())
+            }
             (Kind::Any, _)
             | (Kind::Bool, Attr::Bool(_))
             | (Kind::Int | Kind::Dim | Kind::Axis, Attr::Int(_))
@@ -168,7 +157,9 @@ impl DTypeClass {
 impl crate::ast::OpItem {
     /// Whether it makes or uses a variable's handle, and so has a meaning only in a session.
     pub fn handles_variable(&self) -> bool {
-        ["declaring", "initializing", "restoring", "reading", "assigning"].iter().any(|name| self.has_trait(name))
+        [Trait::Declaring, Trait::Initializing, Trait::Restoring, Trait::Reading, Trait::Assigning]
+            .into_iter()
+            .any(|name| self.has_trait(name))
     }
 
     /// Whether the `where` clause lets the dtype variable be `dtype`.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use indexmap::IndexMap;
 use rulec_ir::Name;
@@ -56,6 +58,7 @@ pub(crate) struct ItemId<'db> {
 pub struct Library {
     storage: salsa::Storage<Library>,
     project: Option<Project>,
+    bytes_kept: Arc<AtomicUsize>,
 }
 
 #[salsa::db]
@@ -85,7 +88,7 @@ impl Library {
     }
 
     fn with_storage(standard: &[(&str, &str)], storage: salsa::Storage<Library>) -> Library {
-        let mut library = Library { storage, project: None };
+        let mut library = Library { storage, project: None, bytes_kept: Arc::default() };
         let file = |&(path, text): &(&str, &str)| {
             File::builder(path.into(), cleaned(text), true, vec![]).durability(salsa::Durability::HIGH).new(&library)
         };
@@ -94,10 +97,28 @@ impl Library {
         library
     }
 
-    /// A library of the same files that has computed nothing yet, and the key that `key`'s item has there.
-    ///
-    /// A library keeps every instance that it is asked for, so work that makes very many does it in copies.
+    /// About how much memory its instances take. It keeps every one that it is asked for, so work that makes very many
+    /// goes on in a [blank](Library::blank) one.
+    pub fn bytes_kept(&self) -> usize {
+        self.bytes_kept.load(Relaxed)
+    }
+
+    pub(crate) fn count_kept(&self, bytes: usize) {
+        self.bytes_kept.fetch_add(bytes, Relaxed);
+    }
+
+    /// A library of the same files, in the same order, that has computed nothing yet.
+    pub fn blank(&self) -> Library {
+        self.blank_with_files().0
+    }
+
+    /// A [blank](Library::blank) library, and the key that `key`'s item has there.
     pub fn blank_copy(&self, key: ItemKey) -> (Library, ItemKey) {
+        let (copy, files) = self.blank_with_files();
+        (copy, ItemKey { file: files[&key.file], ..key })
+    }
+
+    fn blank_with_files(&self) -> (Library, FxHashMap<File, File>) {
         let standard: Vec<_> = self.standard_files().iter().map(|&file| (self.path(file), self.text(file))).collect();
         let mut copy = Library::new(&standard);
         self.user_files().iter().for_each(|&file| _ = copy.set_file(self.path(file), self.text(file)));
@@ -109,7 +130,7 @@ impl Library {
             };
             copy.set_imports(files[file], file.imports(self).iter().filter_map(moved).collect());
         }
-        (copy, ItemKey { file: files[&key.file], ..key })
+        (copy, files)
     }
 
     pub(crate) fn project(&self) -> Project {

@@ -6,6 +6,7 @@ use crate::ast::{Expr, Span};
 use crate::interp::{Scope, Var};
 use crate::kind::DTypeClass;
 use crate::library::ItemKey;
+use crate::traits::Trait;
 
 /// Where a part of a pattern is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +73,7 @@ pub enum Meta {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ops {
     Listed(Vec<Name>),
-    WithTrait(Name),
+    WithTrait(Trait),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,22 +136,29 @@ impl Pattern {
         }
     }
 
+    /// The patterns directly inside it.
+    pub fn parts(&self) -> impl Iterator<Item = &Pattern> {
+        let (patterns, operands): (&[Pattern], &[Operand]) = match self {
+            Pattern::Any | Pattern::Number(..) | Pattern::Elements(..) => (&[], &[]),
+            Pattern::Bind(_, inner) | Pattern::Typed(inner, _) => (std::slice::from_ref(inner), &[]),
+            Pattern::Terms(_, parts, _) | Pattern::Alternatives(parts) => (parts, &[]),
+            Pattern::Op(op) => (&[], &op.operands),
+        };
+        patterns.iter().chain(operands.iter().filter_map(Operand::pattern))
+    }
+
     /// How many ops lie on its longest path, with each sum and product grouped as a chain.
     pub fn depth(&self) -> usize {
-        let deepest = |patterns: &[Pattern]| patterns.iter().map(Pattern::depth).max().unwrap_or(0);
-        match self {
-            Pattern::Any | Pattern::Number(..) | Pattern::Elements(..) => 0,
-            Pattern::Bind(_, inner) | Pattern::Typed(inner, _) => inner.depth(),
-            Pattern::Op(op) => {
-                1 + op.operands.iter().filter_map(Operand::pattern).map(Pattern::depth).max().unwrap_or(0)
-            }
-            Pattern::Terms(_, terms, _) => terms.len() - 1 + deepest(terms),
-            Pattern::Alternatives(choices) => deepest(choices),
-        }
+        let own = match self {
+            Pattern::Op(_) => 1,
+            Pattern::Terms(_, terms, _) => terms.len() - 1,
+            _ => 0,
+        };
+        own + self.parts().map(Pattern::depth).max().unwrap_or(0)
     }
 
     /// Whether it can match a result of `op`, given a test for traits.
-    pub fn may_start_at(&self, op: Name, has_trait: &impl Fn(Name) -> bool) -> bool {
+    pub fn may_start_at(&self, op: Name, has_trait: &impl Fn(Trait) -> bool) -> bool {
         match self {
             Pattern::Any | Pattern::Number(..) | Pattern::Elements(..) => true,
             Pattern::Bind(_, inner) | Pattern::Typed(inner, _) => inner.may_start_at(op, has_trait),
@@ -163,21 +171,26 @@ impl Pattern {
         }
     }
 
+    /// Whether it names an op of the `core` dialect.
+    pub fn names_core_op(&self) -> bool {
+        let is_core = |op: &Name| op.starts_with("core.");
+        matches!(self, Pattern::Op(op) if matches!(&op.ops, Ops::Listed(ops) if ops.iter().any(is_core)))
+            || self.parts().any(Pattern::names_core_op)
+    }
+
     /// Whether it binds `var` to a tensor.
     pub fn mentions(&self, var: Var) -> bool {
-        match self {
-            Pattern::Any | Pattern::Number(..) | Pattern::Elements(..) => false,
-            Pattern::Bind(own, inner) => *own == var || inner.mentions(var),
-            Pattern::Typed(inner, _) => inner.mentions(var),
-            Pattern::Op(op) => op.operands.iter().filter_map(Operand::pattern).any(|operand| operand.mentions(var)),
-            Pattern::Terms(_, patterns, _) | Pattern::Alternatives(patterns) => {
-                patterns.iter().any(|p| p.mentions(var))
-            }
-        }
+        matches!(self, Pattern::Bind(own, _) if *own == var) || self.parts().any(|part| part.mentions(var))
     }
 }
 
 impl OpPattern {
+    pub fn runs(&self) -> impl Iterator<Item = &Each> {
+        self.operands
+            .iter()
+            .filter_map(|operand| if let Operand::Run { each, .. } = operand { Some(each) } else { None })
+    }
+
     /// Whether it matches the operand at `position` as a tensor.
     pub fn lists(&self, position: usize) -> bool {
         let is_open = |operand: &Operand| matches!(operand, Operand::Run { .. } | Operand::Results(_));

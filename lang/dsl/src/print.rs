@@ -12,29 +12,39 @@ use crate::syntax::is_identifier;
 /// Tensors with more elements than this go to the store.
 const MAX_INLINE: usize = 64;
 
+/// The most elements that a message shows of a tensor.
+const MAX_SHOWN: usize = 8;
+
 /// Keeps a large tensor's bytes, and says in which file and at which offset.
 pub type Store<'s> = &'s mut dyn FnMut(&Tensor) -> (String, usize);
 
 struct Printer<'a> {
     library: &'a Library,
-    store: Store<'a>,
+    /// Without one, only the first elements of a weight are shown.
+    store: Option<Store<'a>>,
     /// Names that are in use, and that a made-up one must avoid.
     taken: FxHashSet<String>,
     count: usize,
 }
 
 pub fn print_graph(library: &Library, graph: &Graph, store: Store) -> String {
+    format!("use onnx\n\n{}", print(library, graph, Some(store)))
+}
+
+/// For a message. It does not read back, as it leaves out the later elements of each weight.
+pub fn print_briefly(library: &Library, graph: &Graph) -> String {
+    print(library, graph, None)
+}
+
+fn print<'a>(library: &'a Library, graph: &Graph, store: Option<Store<'a>>) -> String {
     let mut taken: FxHashSet<String> = graph.inputs.iter().map(|input| input.name.to_string()).collect();
     for dim in graph.inputs.iter().flat_map(|input| input.declared.dims()) {
         dim.visit_symbols(&mut |symbol| _ = taken.insert(symbol.to_string()));
     }
     let mut printer = Printer { library, store, taken, count: 0 };
-    let names = graph
-        .inputs
-        .iter()
-        .map(|input| if input.name.is_empty() { printer.fresh_name() } else { name(&input.name) })
-        .collect();
-    format!("use onnx\n\n{}\n", printer.graph(graph, names, graph.inputs.len(), 0))
+    let spelt = |text: &str| if text.is_empty() { printer.fresh_name() } else { name(text) };
+    let names = graph.inputs.iter().map(|input| &*input.name).map(spelt).collect();
+    format!("{}\n", printer.graph(graph, names, graph.inputs.len(), 0))
 }
 
 fn name(text: &str) -> String {
@@ -55,7 +65,7 @@ fn ty(ty: &Type) -> String {
         Type::Sequence(item) => format!("sequence({})", self::ty(item)),
         Type::Optional(item) => format!("optional({})", self::ty(item)),
         Type::Resource(item) => format!("resource({})", self::ty(item)),
-        Type::Unranked(_) | Type::Unknown => ty.to_string(),
+        Type::Unranked(_) | Type::Unknown | Type::Map(..) => ty.to_string(),
     }
 }
 
@@ -85,6 +95,20 @@ fn elements(tensor: &Tensor) -> Option<Vec<String>> {
         dtype if dtype.is_float() => tensor.to_f64s().ok()?.into_iter().map(float).collect(),
         _ => tensor.to_i64s().ok()?.iter().map(i64::to_string).collect(),
     })
+}
+
+fn briefly(tensor: &Tensor) -> String {
+    let (dtype, shape) = (tensor.dtype(), tensor.shape());
+    let shown = if tensor.len() <= MAX_SHOWN { tensor.len() } else { MAX_SHOWN / 2 };
+    let first = match dtype {
+        DType::String => Ok(Tensor::from_strings(vec![shown], tensor.strings()[..shown].to_vec())),
+        _ => Tensor::from_bytes(dtype, vec![shown], tensor.bytes().slice(..shown * dtype.size())),
+    };
+    match first.ok().as_ref().and_then(elements) {
+        _ if tensor.is_empty() => format!("{dtype}([], {shape:?})"),
+        Some(all) if shown == tensor.len() => format!("{dtype}({})", nested(shape, &all)),
+        first => format!("{dtype}([{}], {shape:?})", first.into_iter().flatten().chain(["...".into()]).join(", ")),
+    }
 }
 
 impl Printer<'_> {
@@ -143,12 +167,8 @@ impl Printer<'_> {
             names[id.index()] = node.results.iter().map(|_| self.fresh_name()).collect();
             let _ = write!(text, "{indent}let {} = {value}", names[id.index()].join(", "));
             if !node.is_leaf() {
-                let source = node
-                    .origin
-                    .name
-                    .iter()
-                    .filter(|name| !name.is_empty())
-                    .map(|name| format!(", {}", name.escape_debug()));
+                let given = node.origin.name.iter().filter(|name| !name.is_empty());
+                let source = given.map(|name| format!(", {}", name.escape_debug()));
                 let notes = source.chain(node.origin.rule.map(|rule| format!(", by {rule}"))).join("");
                 let _ = write!(text, "  // {}{notes}", node.results.iter().map(|info| ty(&info.ty)).join(", "));
             }
@@ -219,11 +239,12 @@ impl Printer<'_> {
 
     fn tensor(&mut self, tensor: &Tensor) -> String {
         let (dtype, shape) = (tensor.dtype(), tensor.shape());
+        let Some(store) = &mut self.store else { return briefly(tensor) };
         match (tensor.len() <= MAX_INLINE || dtype == DType::String).then(|| elements(tensor)).flatten() {
             _ if tensor.is_empty() => format!("{dtype}([], {shape:?})"),
             Some(elements) => format!("{dtype}({})", nested(shape, &elements)),
             None => {
-                let (file, offset) = (self.store)(tensor);
+                let (file, offset) = store(tensor);
                 format!("stored({file:?}, {offset}, {dtype}, {shape:?})")
             }
         }

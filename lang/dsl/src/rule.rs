@@ -9,6 +9,7 @@ use crate::check;
 use crate::interp::Var;
 use crate::library::{Db, ItemId, ItemKey, Library};
 use crate::pattern::Root;
+use crate::traits::Trait;
 
 #[derive(Debug, PartialEq)]
 pub struct Rule {
@@ -17,6 +18,8 @@ pub struct Rule {
     pub roots: Vec<Root>,
     /// Every variable of the patterns. One that a match leaves unbound is `none`.
     pub variables: Vec<Var>,
+    /// A two-way rule from right to left.
+    pub reversed: Option<Arc<Rule>>,
 }
 
 impl Rule {
@@ -26,7 +29,7 @@ impl Rule {
 
     /// Whether it may fire although a costly op inside the match has other users.
     pub fn may_duplicate(&self) -> bool {
-        self.item.traits.iter().any(|found| found.name == "duplicating")
+        self.item.traits.iter().any(|found| found.name == Trait::Duplicating.word())
     }
 }
 
@@ -34,8 +37,15 @@ impl Rule {
 fn compile_rule<'db>(db: &'db dyn Db, item: ItemId<'db>) -> Option<Arc<Rule>> {
     let (library, key) = (db.library(), item.key(db));
     let Ok(Item::Rule(item)) = library.parse(key) else { return None };
-    let (roots, variables) = check::lower_roots(library, key, item)?;
-    Some(Arc::new(Rule { key, item: item.clone(), roots, variables }))
+    let compile = |item: Arc<RuleItem>, reversed| {
+        let (roots, variables) = check::lower_roots(library, key, &item)?;
+        Some(Arc::new(Rule { key, item, roots, variables, reversed }))
+    };
+    let reversed = match item.reversed() {
+        Some(reversed) => Some(compile(reversed.into(), None)?),
+        None => None,
+    };
+    compile(item.clone(), reversed)
 }
 
 impl Library {

@@ -8,6 +8,7 @@ use rulec_ir::Name;
 use crate::ast::{Item, OpItem};
 use crate::library::{Db, File, ItemKey, Library};
 use crate::syntax::ItemKind;
+use crate::traits::Trait;
 
 /// The domain of an op that is declared without one.
 const LOCAL: &str = "local";
@@ -107,10 +108,10 @@ fn declaration(db: &dyn Db, name: Name, _unit: ()) -> Option<(ItemKey, Arc<OpIte
 }
 
 #[salsa::tracked]
-fn ops_with(db: &dyn Db, op_trait: Name, _unit: ()) -> Vec<Name> {
+fn ops_with(db: &dyn Db, op_trait: Trait, _unit: ()) -> Vec<Name> {
     let library = db.library();
     let ops = library.all(Namespace::Callable).filter(|key| key.kind == ItemKind::Op).map(|key| key.op_name());
-    ops.filter(|&op| library.op(op).is_some_and(|(_, op)| op.before.is_none() && op.has_trait(&op_trait))).collect()
+    ops.filter(|&op| library.op(op).is_some_and(|(_, op)| op.before.is_none() && op.has_trait(op_trait))).collect()
 }
 
 #[salsa::tracked]
@@ -139,12 +140,12 @@ impl Library {
     }
 
     /// The ops that are declared with this trait, old forms left out.
-    pub fn ops_with(&self, op_trait: Name) -> &[Name] {
+    pub fn ops_with(&self, op_trait: Trait) -> &[Name] {
         ops_with(self, op_trait, ())
     }
 
     /// Whether the op is declared with this trait.
-    pub fn op_is(&self, name: Name, op_trait: &str) -> bool {
+    pub fn op_is(&self, name: Name, op_trait: Trait) -> bool {
         self.op(name).is_some_and(|(_, op)| op.has_trait(op_trait))
     }
 

@@ -1,9 +1,9 @@
 //! Binds an op's parameters to the operands and attributes of one call.
 
 use itertools::Itertools;
-use rulec_ir::{Attr, Dim, Fact, Info, Type, refuse};
+use rulec_ir::{Attr, Dim, Fact, Info, Name, Type, refuse};
 
-use crate::ast::{Arity, Expr, ExprKind, OpItem, Param, TypeExpr};
+use crate::ast::{Arity, Definition, Expr, ExprKind, OpItem, Param, Statement, TypeExpr};
 use crate::failure::{Need, Stop};
 use crate::instance::{Call, Instance, Setting};
 use crate::interp::{Interpreter, Val};
@@ -82,6 +82,32 @@ impl Interpreter<'_> {
         }
         for (position, param) in waiting {
             instance.settings.insert(position, self.settle(call, param, None)?);
+        }
+        Ok(())
+    }
+
+    /// For a call that is blocked: fails now if a `require` that opens the body will, whatever a run brings.
+    pub(crate) fn check_options(&mut self, op: &OpItem) -> Result<(), Stop> {
+        let Definition::Body(Expr { kind: ExprKind::Block(lines, _), .. }) = &op.definition else { return Ok(()) };
+        for param in &op.attrs {
+            if self.lookup(param.name.name).is_none()
+                && let Ok(default) = param.default.as_ref().map_or(Ok(Val::None), |default| self.eval(default))
+            {
+                self.define(param.name.name, default);
+            }
+        }
+        // An axis has not been counted from the start yet.
+        let is_open = |param: &&Param| {
+            self.lookup(param.name.name).is_none() || param.ty.as_ref().and_then(TypeExpr::argument).is_some()
+        };
+        let open: Vec<Name> =
+            op.operands.iter().chain(&op.attrs).filter(is_open).map(|param| param.name.name).collect();
+        for line in lines.iter().take_while(|line| matches!(line, Statement::Require(..))) {
+            if !line.expr().names().iter().any(|name| open.contains(name))
+                && self.eval(line.expr()) == Ok(Val::Bool(false))
+            {
+                self.execute(line)?;
+            }
         }
         Ok(())
     }
@@ -194,20 +220,15 @@ impl Interpreter<'_> {
             let (dims, after) = rest.split_at(length.min(rest.len()));
             rest = after;
             if let Some(name) = unbound {
-                self.define(
-                    name,
-                    if is_run { Val::list(dims.iter().cloned().map(Val::Int)) } else { Val::Int(dims[0].clone()) },
-                );
+                let mut sizes = dims.iter().cloned().map(Val::Int);
+                self.define(name, if is_run { Val::list(sizes) } else { sizes.next().expect("the rank was checked") });
             }
             if let Some(wanted) = wanted {
                 let facts = &mut self.graph_mut().facts;
                 let equal = |(a, b): (&Dim, &Dim)| facts.assume(&Fact::Equal(a.clone(), b.clone())).is_ok();
                 if wanted.len() != dims.len() || !dims.iter().zip(&wanted).all(equal) {
-                    return mismatch(format!(
-                        "have {} where it has {}",
-                        wanted.iter().join(", "),
-                        dims.iter().join(", ")
-                    ));
+                    let (wanted, found) = (wanted.iter().join(", "), dims.iter().join(", "));
+                    return mismatch(format!("have {wanted} where it has {found}"));
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! The compile-time parameters of a node.
+//! The compile-time parameters of a node. One may be a graph, so this and `graph.rs` are one recursion.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -77,6 +77,11 @@ impl Attr {
 
     pub fn as_float(&self) -> Option<f64> {
         if let Attr::Float(bits) = self { Some(f64::from_bits(*bits)) } else { None }
+    }
+
+    /// A float, or a fixed integer as one.
+    pub fn as_number(&self) -> Option<f64> {
+        self.as_float().or(self.as_int().map(|whole| whole as f64))
     }
 
     pub fn as_str(&self) -> Option<&str> {

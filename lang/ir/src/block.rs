@@ -13,7 +13,7 @@ use crate::{DType, Tensor};
 const LEAST_DETACHED: usize = 1024;
 
 thread_local! {
-    /// Serde passes no context to a field.
+    /// Serde passes no context to a field, and tensors lie deep inside types whose serde code is derived.
     static DETACHED: RefCell<Option<Vec<Bytes>>> = const { RefCell::new(None) };
 }
 

@@ -170,7 +170,7 @@ impl Tensor {
             (_, DType::String) => return print(self),
             _ => convert(self, to),
         };
-        converted.ok_or_else(|| OpError(format!("cannot cast {from} to {to}")))
+        converted.ok_or_else(|| OpError::Invalid(format!("cannot cast {from} to {to}")))
     }
 
     pub fn to_f64s(&self) -> Result<Vec<f64>, OpError> {

@@ -5,6 +5,8 @@
 
 use crate::{Attr, Attrs, DType, Dim, Name, OpError, Region, Tensor, refuse};
 
+/// An enum whose variants each have a name in the rule language.
+#[macro_export]
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident $text:literal,)* }) => {
         $(#[$doc])*
@@ -18,7 +20,7 @@ macro_rules! named {
                 match self { $($name::$variant => $text,)* }
             }
 
-            fn from_name(name: &str) -> Option<$name> {
+            pub fn from_name(name: &str) -> Option<$name> {
                 match name { $($text => Some($name::$variant),)* _ => None }
             }
         }
@@ -143,6 +145,8 @@ pub enum Core {
     Bitcast { to: DType },
     /// `(i)`: i64 positions with `size` added to the negative ones. One outside `-size..size` fails the run.
     Index { size: Dim },
+    /// `(x)`: the same integers. One that is 0 fails the run.
+    Divisor,
     /// `(x)`, as NumPy does it. Where `x` has another symbolic size than the result, it may be 1 at run time.
     Broadcast { shape: Vec<Dim> },
     /// `(x)`.
@@ -197,7 +201,10 @@ struct Reader<'a>(&'a Attrs);
 
 impl Reader<'_> {
     fn get<T>(&self, name: &str, what: &str, read: impl FnOnce(&Attr) -> Option<T>) -> Result<T, OpError> {
-        self.0.get(name).and_then(read).ok_or_else(|| OpError(format!("the attribute `{name}` must be {what}")))
+        self.0
+            .get(name)
+            .and_then(read)
+            .ok_or_else(|| OpError::Invalid(format!("the attribute `{name}` must be {what}")))
     }
 
     fn list<T>(&self, name: &str, what: &str, read: impl Fn(&Attr) -> Option<T>) -> Result<Vec<T>, OpError> {
@@ -251,6 +258,7 @@ impl Core {
             "dims" => Core::Dims { values: r.dims("values")?, shape: r.counts("shape")? },
             "iota" => Core::Iota { shape: r.dims("shape")?, axis: r.count("axis")? },
             "select" => Core::Select,
+            "divisor" => Core::Divisor,
             "cast" => Core::Cast { to: r.dtype("to")? },
             "bitcast" => Core::Bitcast { to: r.dtype("to")? },
             "index" => Core::Index { size: r.get("size", "a dimension", |attr| attr.as_dim().cloned())? },
@@ -293,6 +301,23 @@ impl Core {
         }))
     }
 
+    /// A dimension in the attributes that has a symbol, if there is one. Regions are not searched.
+    pub(crate) fn symbolic_attribute(&self) -> Option<&Dim> {
+        let lists: [&[Dim]; 2] = match self {
+            Core::Dims { values, .. } => [values, &[]],
+            Core::Index { size } => [std::slice::from_ref(size), &[]],
+            Core::Iota { shape, .. }
+            | Core::Broadcast { shape }
+            | Core::Reshape { shape }
+            | Core::Random { shape, .. } => [shape, &[]],
+            Core::Slice { starts, sizes, .. } => [starts, sizes],
+            Core::Pad { low, high, .. } => [low, high],
+            Core::Pool { window, .. } | Core::Conv { window, .. } => [&window.low, &window.high],
+            _ => return None,
+        };
+        lists.into_iter().flatten().find(|dim| dim.as_int().is_none())
+    }
+
     /// The inverse of [`Core::decode`].
     pub fn encode(&self) -> (Name, Attrs) {
         fn ints<T: Clone + Into<Dim>>(values: &[T]) -> Attr {
@@ -313,6 +338,7 @@ impl Core {
             Core::Binary(op) => (op.name(), vec![]),
             Core::Compare(op) => (op.name(), vec![]),
             Core::Select => ("select", vec![]),
+            Core::Divisor => ("divisor", vec![]),
             Core::Cast { to } => ("cast", vec![("to", Attr::DType(*to))]),
             Core::Bitcast { to } => ("bitcast", vec![("to", Attr::DType(*to))]),
             Core::Index { size } => ("index", vec![("size", Attr::Int(size.clone()))]),

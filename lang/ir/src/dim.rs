@@ -1,4 +1,15 @@
 //! Symbolic dimensions: integer polynomials over symbols, floor divisions, minima and maxima.
+//!
+//! A [`Dim`] is a sorted sum of terms, each a coefficient times sorted [`Atom`]s, so equal polynomials are equal values.
+//! An operation makes a new atom only of the part that it cannot work out:
+//!
+//! ```text
+//! (N + 1) * (N - 1)      N * N - 1            two terms: ([], -1) and ([N, N], 1)
+//! (6 * B * S) / (2 * B)  3 * S                the division is exact
+//! (2 * N + 3) / 2        N + 1                what is left, 1, is below the divisor
+//! (N + 3) / 2            ((N + 1) / 2) + 1    what is left, N + 1, becomes an atom
+//! min(N, N + 1)          N                    `proof.rs` shows that N <= N + 1
+//! ```
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -112,6 +123,23 @@ impl Dim {
         dims.into_iter().fold(Dim::ONE, |product, dim| &product * dim)
     }
 
+    /// Its factors that are not numbers: each atom that divides it, and then the sum that is left, if one is.
+    /// `6 * B * P + 6 * B * S` has `B` and `P + S`.
+    pub fn factors(&self) -> Vec<Dim> {
+        let (mut factors, mut rest) = (vec![], self.clone());
+        for atom in self.terms().next().map_or(&[][..], |(atoms, _)| atoms) {
+            let factor = Dim::from(atom.clone());
+            if let Some(quotient) = rest.exact_div(&factor) {
+                factors.push(factor);
+                rest = quotient;
+            }
+        }
+        let common = rest.common_factor(0);
+        let reduced = i64::try_from(common).ok().and_then(|common| rest.exact_div(&common.into())).unwrap_or(rest);
+        factors.extend(Some(reduced).filter(|sum| sum.as_int().is_none()));
+        factors
+    }
+
     /// The polynomial that gives `self` when multiplied by `divisor`, if there is one.
     pub fn exact_div(&self, divisor: &Dim) -> Option<Dim> {
         fn leading(dim: &Dim) -> Option<(&[Atom], i64)> {
@@ -147,7 +175,13 @@ impl Dim {
         }
     }
 
-    fn div_by_positive(&self, by: i64) -> Dim {
+    /// The greatest number that divides `start` and every coefficient.
+    fn common_factor(&self, start: u64) -> u64 {
+        self.terms().map(|(_, factor)| factor.unsigned_abs()).fold(start, gcd)
+    }
+
+    /// `whole` and `rest` such that this is `by * whole + rest`. A term with symbols goes to one or the other.
+    fn split_multiples(&self, by: i64) -> (Dim, Dim) {
         let (mut whole, mut rest) = (vec![], vec![]);
         for (atoms, factor) in self.terms() {
             if atoms.is_empty() || factor % by == 0 {
@@ -157,12 +191,16 @@ impl Dim {
                 rest.push((atoms.to_vec(), factor));
             }
         }
-        let (whole, rest) = (Dim::from_terms(whole), Dim::from_terms(rest));
+        (Dim::from_terms(whole), Dim::from_terms(rest))
+    }
+
+    fn div_by_positive(&self, by: i64) -> Dim {
+        let (whole, rest) = self.split_multiples(by);
         let (low, high) = rest.bounds();
         if low >= 0 && high < i128::from(by) {
             return whole;
         }
-        let common = rest.terms().fold(by, |common, (_, factor)| gcd(common, factor));
+        let common = rest.common_factor(by as u64) as i64;
         let rest = Dim::from_terms(rest.terms().map(|(atoms, factor)| (atoms.to_vec(), factor / common)));
         &whole + &Atom::Div(rest, (by / common).into()).into()
     }
@@ -268,11 +306,15 @@ impl Dim {
         });
     }
 
+    pub fn any_symbol(&self, test: impl Fn(Symbol) -> bool) -> bool {
+        let mut found = false;
+        self.visit_symbols(&mut |symbol| found |= test(symbol));
+        found
+    }
+
     /// Whether it involves a size that depends on data.
     pub fn has_fresh_symbol(&self) -> bool {
-        let mut found = false;
-        self.visit_symbols(&mut |symbol| found |= matches!(symbol, Symbol::Fresh(_)));
-        found
+        self.any_symbol(|symbol| matches!(symbol, Symbol::Fresh(_)))
     }
 }
 
@@ -284,8 +326,8 @@ fn floor_div(a: i64, b: i64) -> i64 {
     }
 }
 
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl Atom {
@@ -406,6 +448,22 @@ impl fmt::Display for Symbol {
     }
 }
 
+impl fmt::Display for Atom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let grouped = |dim: &Dim| match dim.as_int().is_some() || dim.as_atom().is_some() {
+            true => dim.to_string(),
+            false => format!("({dim})"),
+        };
+        match self {
+            Atom::Symbol(symbol) => write!(f, "{symbol}"),
+            Atom::Div(a, b) => write!(f, "({} / {})", grouped(a), grouped(b)),
+            Atom::Min(a, b) => write!(f, "min({a}, {b})"),
+            Atom::Max(a, b) => write!(f, "max({a}, {b})"),
+            Atom::Broadcast(a, b) => write!(f, "broadcast_dim({a}, {b})"),
+        }
+    }
+}
+
 /// The text is an expression of the rule language, if the symbols' names are identifiers.
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -425,17 +483,7 @@ impl fmt::Display for Dim {
             if factor.unsigned_abs() != 1 || atoms.is_empty() {
                 factors.push(factor.unsigned_abs().to_string());
             }
-            let grouped = |dim: &Dim| match dim.as_int().is_some() || dim.as_atom().is_some() {
-                true => dim.to_string(),
-                false => format!("({dim})"),
-            };
-            factors.extend(atoms.iter().map(|atom| match atom {
-                Atom::Symbol(symbol) => symbol.to_string(),
-                Atom::Div(a, b) => format!("({} / {})", grouped(a), grouped(b)),
-                Atom::Min(a, b) => format!("min({a}, {b})"),
-                Atom::Max(a, b) => format!("max({a}, {b})"),
-                Atom::Broadcast(a, b) => format!("broadcast_dim({a}, {b})"),
-            }));
+            factors.extend(atoms.iter().map(Atom::to_string));
             f.write_str(&factors.join(" * "))?;
         }
         Ok(())

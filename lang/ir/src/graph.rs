@@ -1,4 +1,6 @@
 //! A dataflow graph whose nodes are listed with operands before their users.
+//!
+//! An attribute of a node may be a graph, so this and `attr.rs` are one recursion.
 
 use std::ops::Index;
 use std::sync::{Arc, LazyLock};
@@ -6,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attr, Attrs, Dim, Facts, Info, Name, Symbol, Tensor, Type};
+use crate::{Attr, Attrs, Dim, Facts, Info, Name, NodeName, Symbol, Tensor, Type};
 
 static INPUT: LazyLock<Name> = LazyLock::new(|| "core.input".into());
 static CONSTANT: LazyLock<Name> = LazyLock::new(|| "core.constant".into());
@@ -43,6 +45,8 @@ pub struct Origin {
     pub name: Option<Arc<str>>,
     /// The names of its results there. May be shorter than the results; an empty name is none.
     pub results: Vec<Arc<str>>,
+    /// That node's op, if this is only a part of it or has replaced it.
+    pub op: Option<Name>,
     /// The rule that made it.
     pub rule: Option<Name>,
     /// Documentation and metadata, in the encoding of the source file.
@@ -101,6 +105,13 @@ impl Node {
         self.operands.iter_mut().flatten().chain(&mut self.captures)
     }
 
+    /// Sorts what stands for its [reads](Node::reads) into the operands, with their gaps, and the captures.
+    pub fn split_reads<T>(&self, reads: impl IntoIterator<Item = T>) -> (Vec<Option<T>>, Vec<T>) {
+        let mut reads = reads.into_iter();
+        let operands = self.operands.iter().map(|operand| operand.and_then(|_| reads.next())).collect();
+        (operands, reads.collect())
+    }
+
     /// A copy that reads other values.
     pub fn with_reads(&self, mut map: impl FnMut(Value) -> Value) -> Node {
         let mut copy = self.clone();
@@ -108,12 +119,24 @@ impl Node {
         copy
     }
 
-    /// The op, and the source name if there is one, for messages.
-    pub fn describe(&self) -> String {
-        match self.origin.name.iter().chain(&self.origin.results).find(|name| !name.is_empty()) {
-            Some(name) => format!("node `{name}` ({})", self.op),
-            None => format!("a `{}` node", self.op),
-        }
+    /// Its name in the source model, or else that of a result.
+    pub fn source_name(&self) -> Option<&Arc<str>> {
+        self.origin.name.iter().chain(&self.origin.results).find(|name| !name.is_empty())
+    }
+
+    /// The op that it had in the source model.
+    pub fn source_op(&self) -> Name {
+        self.origin.op.unwrap_or(self.op)
+    }
+
+    /// The node as it is now, for messages.
+    pub fn describe(&self) -> NodeName {
+        NodeName { name: self.source_name().cloned(), op: self.op }
+    }
+
+    /// The node as its author wrote it, for an error in a run.
+    pub fn describe_source(&self) -> NodeName {
+        NodeName { op: self.source_op(), ..self.describe() }
     }
 }
 
@@ -202,16 +225,81 @@ impl Graph {
         counts
     }
 
-    /// Drops the nodes that no output and no effect depends on. Inputs stay.
-    pub fn prune(&mut self) {
-        let mut live: Vec<bool> = self.nodes.iter().map(|node| node.effect || node.is_input()).collect();
-        self.output_values().for_each(|value| live[value.node.index()] = true);
+    pub fn results(&self, id: NodeId) -> Vec<Value> {
+        (0..self[id].results.len()).map(|index| id.result(index)).collect()
+    }
+
+    /// This graph, and then its regions at any depth.
+    pub fn with_regions(&self) -> Vec<&Graph> {
+        let regions = self.nodes.iter().flat_map(|node| node.attrs.regions());
+        [self].into_iter().chain(regions.flat_map(|(_, region)| region.graph.with_regions())).collect()
+    }
+
+    /// Goes through the nodes with anything for their values. `step` gets each node that is not an input, with what it
+    /// reads, and gives its results. There is an argument for each input.
+    pub fn interpret<T: Clone, E>(
+        &self,
+        arguments: &[T],
+        step: impl FnMut(&Node, Vec<T>) -> Result<Vec<T>, E>,
+    ) -> Result<Vec<T>, E> {
+        self.interpret_owned(arguments.iter().cloned(), step)
+    }
+
+    /// Like [`Graph::interpret`]. Each value, an argument too, is dropped once its last reader has it.
+    pub fn interpret_owned<T: Clone, E>(
+        &self,
+        arguments: impl IntoIterator<Item = T>,
+        mut step: impl FnMut(&Node, Vec<T>) -> Result<Vec<T>, E>,
+    ) -> Result<Vec<T>, E> {
+        let mut values: Vec<Vec<T>> = vec![vec![]; self.nodes.len()];
+        for (input, argument) in self.inputs.iter().zip(arguments) {
+            values[input.value.node.index()] = vec![argument];
+        }
+        let read = |values: &[Vec<T>], value: Value| values[value.node.index()][value.index as usize].clone();
+        let mut uses_left = self.use_counts();
+        for (id, node) in self.iter().filter(|(_, node)| !node.is_input()) {
+            let reads = node.reads().map(|value| read(&values, value)).collect();
+            for source in node.reads().map(|value| value.node.index()) {
+                uses_left[source] -= 1;
+                if uses_left[source] == 0 {
+                    values[source].clear();
+                }
+            }
+            values[id.index()] = step(node, reads)?;
+        }
+        Ok(self.output_values().map(|value| read(&values, value)).collect())
+    }
+
+    /// [Interprets](Graph::interpret) it in the values of another graph. `add` gets a copy of each node that reads those.
+    pub fn copy_with<E>(
+        &self,
+        arguments: &[Value],
+        mut add: impl FnMut(Node) -> Result<Vec<Value>, E>,
+    ) -> Result<Vec<Value>, E> {
+        self.interpret(arguments, |node, reads| {
+            let mut copy = node.clone();
+            copy.reads_mut().zip(reads).for_each(|(old, new)| *old = new);
+            add(copy)
+        })
+    }
+
+    /// For each node, whether `outputs` or an effect depends on it.
+    pub fn needed_by(&self, outputs: impl IntoIterator<Item = Value>) -> Vec<bool> {
+        let mut needed: Vec<bool> = self.nodes.iter().map(|node| node.effect).collect();
+        outputs.into_iter().for_each(|value| needed[value.node.index()] = true);
         for (id, node) in self.iter().rev() {
-            if live[id.index()] {
-                node.reads().for_each(|value| live[value.node.index()] = true);
+            if needed[id.index()] {
+                node.reads().for_each(|value| needed[value.node.index()] = true);
             }
         }
-        self.reorder((0..live.len()).filter(|&index| live[index]).map(NodeId::new));
+        needed
+    }
+
+    /// Drops the nodes that no output and no effect depends on. Inputs stay.
+    pub fn prune(&mut self) {
+        let needed = self.needed_by(self.output_values());
+        let kept = self.iter().filter(|(id, node)| needed[id.index()] || node.is_input());
+        self.reorder(Vec::from_iter(kept.map(|(id, _)| id)));
     }
 
     /// Keeps just the nodes in `order`, which must list each after those that it reads, and all the inputs.

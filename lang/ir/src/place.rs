@@ -5,11 +5,23 @@ use std::str::FromStr;
 
 use crate::{Name, Node, OpError, refuse};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DeviceKind {
+    Cpu,
+    /// Where a node runs op by op, with nothing compiled.
+    Evaluator,
+    Cuda,
+    CudaSim,
+    /// TensorFlow's `GPU`, which is the session's own if it has one.
+    AnyGpu,
+    /// A plug-in's, or one that nobody has. In lower case.
+    Other(Name),
+}
+
 /// One device of a kind, such as `cuda:1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceName {
-    /// In lower case.
-    pub kind: Name,
+    pub kind: DeviceKind,
     pub ordinal: u32,
 }
 
@@ -20,40 +32,57 @@ pub struct Place {
     pub cluster: Option<Name>,
 }
 
+impl DeviceKind {
+    pub fn word(self) -> &'static str {
+        match self {
+            DeviceKind::Cpu => "cpu",
+            DeviceKind::Evaluator => "reference",
+            DeviceKind::Cuda => "cuda",
+            DeviceKind::CudaSim => "cuda-sim",
+            DeviceKind::AnyGpu => "gpu",
+            DeviceKind::Other(name) => name.as_str(),
+        }
+    }
+
+    /// `None` unless it is a letter, then letters, digits, `_` and `-`.
+    pub fn named(text: &str) -> Option<DeviceKind> {
+        use DeviceKind::{AnyGpu, Cpu, Cuda, CudaSim, Evaluator, Other};
+        let is_word = text.starts_with(|first: char| first.is_ascii_alphabetic())
+            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+        let lower = is_word.then(|| text.to_ascii_lowercase())?;
+        let word = lower.strip_prefix("xla_").unwrap_or(&lower);
+        let own = [Cpu, Evaluator, Cuda, CudaSim, AnyGpu].into_iter().find(|kind| kind.word() == word);
+        Some(own.unwrap_or_else(|| Other(word.into())))
+    }
+
+    pub const fn first(self) -> DeviceName {
+        DeviceName { kind: self, ordinal: 0 }
+    }
+}
+
 impl DeviceName {
-    pub fn first(kind: &str) -> DeviceName {
-        DeviceName { kind: kind.into(), ordinal: 0 }
-    }
-
-    pub fn host() -> DeviceName {
-        DeviceName::first("cpu")
-    }
-
-    /// Where a node runs op by op, with nothing compiled.
-    pub fn evaluator() -> DeviceName {
-        DeviceName::first("reference")
-    }
+    pub const HOST: DeviceName = DeviceKind::Cpu.first();
+    pub const EVALUATOR: DeviceName = DeviceKind::Evaluator.first();
 
     /// Whether it has memory of its own.
     pub fn is_accelerator(self) -> bool {
-        self.kind != "cpu" && self.kind != "reference"
+        !matches!(self.kind, DeviceKind::Cpu | DeviceKind::Evaluator)
     }
 
     pub fn is_gpu(self) -> bool {
-        self.kind == "cuda" || self.kind == "cuda-sim"
+        matches!(self.kind, DeviceKind::Cuda | DeviceKind::CudaSim)
     }
 
-    /// A letter, then letters, digits, `_` and `-`.
-    pub fn is_kind(text: &str) -> bool {
-        text.starts_with(|first: char| first.is_ascii_alphabetic())
-            && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
+    /// For listing devices by their names.
+    pub fn sort_key(self) -> (&'static str, u32) {
+        (self.kind.word(), self.ordinal)
     }
 }
 
 impl Place {
     pub fn of(node: &Node) -> Result<Place, OpError> {
         let parsed = node.device.map_or(Ok(Place::default()), |text| text.parse());
-        parsed.map_err(|error| OpError(format!("{}: {error}", node.describe())))
+        parsed.map_err(|error: OpError| error.at(node.describe()))
     }
 
     pub fn on(device: DeviceName) -> Place {
@@ -83,11 +112,10 @@ impl FromStr for Place {
                 other => other.unwrap_or((part, "0")),
             };
             let ordinal = if ordinal == "*" { Ok(0) } else { ordinal.parse() };
-            let (true, Ok(ordinal), None) = (DeviceName::is_kind(kind), ordinal, place.device) else {
+            let (Some(kind), Ok(ordinal), None) = (DeviceKind::named(kind), ordinal, place.device) else {
                 refuse!("`{text}` is not the name of a device, such as `cpu`, `cuda:1` or `/device:GPU:0`");
             };
-            let kind = kind.to_ascii_lowercase();
-            place.device = Some(DeviceName { kind: kind.strip_prefix("xla_").unwrap_or(&kind).into(), ordinal });
+            place.device = Some(DeviceName { kind, ordinal });
         }
         Ok(place)
     }
@@ -95,7 +123,11 @@ impl FromStr for Place {
 
 impl fmt::Display for DeviceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.ordinal == 0 { write!(f, "{}", self.kind) } else { write!(f, "{}:{}", self.kind, self.ordinal) }
+        if self.ordinal == 0 {
+            f.write_str(self.kind.word())
+        } else {
+            write!(f, "{}:{}", self.kind.word(), self.ordinal)
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Concrete values: tensors, and the sequences and optionals made of them.
+//! Concrete values: tensors, and the sequences, optionals and maps made of them.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -21,10 +21,21 @@ macro_rules! elements {
 elements!(i8 => I8, i16 => I16, i32 => I32, i64 => I64, u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 elements!(half::f16 => F16, half::bf16 => BF16, f32 => F32, f64 => F64);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 enum Data {
     Bytes(Bytes),
     Strings(Arc<[Bytes]>),
+}
+
+impl PartialEq for Data {
+    /// Clones are equal unread, which matters where a large attribute is part of a key.
+    fn eq(&self, other: &Data) -> bool {
+        match (self, other) {
+            (Data::Bytes(a), Data::Bytes(b)) => std::ptr::eq(&a[..], &b[..]) || a == b,
+            (Data::Strings(a), Data::Strings(b)) => Arc::ptr_eq(a, b) || a == b,
+            _ => false,
+        }
+    }
 }
 
 /// A dense row-major tensor. Clones share their elements, which may lie unaligned in a mapped file.
@@ -182,6 +193,11 @@ pub enum Datum {
     Tensor(Tensor),
     Sequence(Arc<[Datum]>),
     Optional(Option<Arc<Datum>>),
+    /// Two vectors of one length. Each key stands for the value at its position.
+    Map {
+        keys: Arc<Tensor>,
+        values: Arc<Tensor>,
+    },
 }
 
 impl Datum {
@@ -198,6 +214,9 @@ impl Datum {
             Datum::Tensor(tensor) => tensor.unshared().into(),
             Datum::Sequence(items) => Datum::Sequence(items.iter().map(Datum::unshared).collect()),
             Datum::Optional(item) => Datum::Optional(item.as_ref().map(|item| item.unshared().into())),
+            Datum::Map { keys, values } => {
+                Datum::Map { keys: keys.unshared().into(), values: values.unshared().into() }
+            }
         }
     }
 
@@ -205,10 +224,12 @@ impl Datum {
     pub fn ty(&self) -> Type {
         match self {
             Datum::Tensor(tensor) => tensor.ty().into(),
-            Datum::Sequence(items) => {
-                let dtype = items.first().and_then(Datum::as_tensor).map(Tensor::dtype);
-                Type::Sequence(Arc::new(dtype.map_or(Type::Unknown, Type::Unranked)))
-            }
+            Datum::Sequence(items) => Type::Sequence(Arc::new(match items.first() {
+                Some(Datum::Tensor(tensor)) => Type::Unranked(tensor.dtype()),
+                Some(map @ Datum::Map { .. }) => map.ty(),
+                _ => Type::Unknown,
+            })),
+            Datum::Map { keys, values } => Type::Map(keys.dtype(), values.dtype()),
             Datum::Optional(item) => Type::Optional(Arc::new(item.as_deref().map_or(Type::Unknown, Datum::ty))),
         }
     }

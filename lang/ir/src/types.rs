@@ -51,6 +51,8 @@ pub enum Type {
     Resource(Arc<Type>),
     /// Anything, such as the result of an unknown op.
     Unknown,
+    /// From keys of the first dtype to scalars of the second.
+    Map(DType, DType),
 }
 
 impl Type {
@@ -72,7 +74,7 @@ impl Type {
         match self {
             Type::Tensor(tensor) => &tensor.shape,
             Type::Sequence(inner) | Type::Optional(inner) | Type::Resource(inner) => inner.dims(),
-            Type::Unranked(_) | Type::Unknown => &[],
+            Type::Unranked(_) | Type::Unknown | Type::Map(..) => &[],
         }
     }
 
@@ -83,7 +85,7 @@ impl Type {
             Type::Sequence(inner) => Type::Sequence(inner.map_dims(map).into()),
             Type::Optional(inner) => Type::Optional(inner.map_dims(map).into()),
             Type::Resource(inner) => Type::Resource(inner.map_dims(map).into()),
-            Type::Unranked(_) | Type::Unknown => self.clone(),
+            Type::Unranked(_) | Type::Unknown | Type::Map(..) => self.clone(),
         }
     }
 }
@@ -109,6 +111,7 @@ impl fmt::Display for Type {
             Type::Optional(inner) => write!(f, "optional({inner})"),
             Type::Resource(inner) => write!(f, "resource({inner})"),
             Type::Unknown => f.write_str("any"),
+            Type::Map(key, value) => write!(f, "map({key}, {value})"),
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::miss::Reason;
 use crate::subject::{Definition, Subject};
 
 /// Whether a setting equals what a pattern writes. `rank` is given for axes, which a pattern may count from the end.
-pub(crate) fn same_setting(found: &Attr, written: &Attr, rank: Option<i64>) -> bool {
+pub(super) fn same_setting(found: &Attr, written: &Attr, rank: Option<i64>) -> bool {
     match (found, written, rank) {
         (Attr::List(found), Attr::List(written), _) => {
             found.len() == written.len() && found.iter().zip(&written[..]).all(|(a, b)| same_setting(a, b, rank))
@@ -18,13 +18,9 @@ pub(crate) fn same_setting(found: &Attr, written: &Attr, rank: Option<i64>) -> b
             found.as_int() == axis.checked_add(rank)
         }
         (Attr::Int(_), Attr::Bool(flag), _) => found.as_int() == Some((*flag).into()),
-        (Attr::Float(_), _, _) => {
-            let written = written.as_float().or(written.as_int().map(|whole| whole as f64));
-            found
-                .as_float()
-                .zip(written)
-                .is_some_and(|(found, written)| found == written || found == f64::from(written as f32))
-        }
+        (Attr::Float(bits), _, _) => written
+            .as_number()
+            .is_some_and(|number| [number, f64::from(number as f32)].contains(&f64::from_bits(*bits))),
         _ => found == written,
     }
 }

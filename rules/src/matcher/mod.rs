@@ -1,19 +1,31 @@
 //! The matcher: a backtracking search, in which each step calls a continuation for every way that it matches.
 //!
-//! A step returns true to end the whole search. Before it returns, it undoes what it recorded.
+//! A step returns true to end the whole search. Before it returns, it undoes what it recorded. This is an exact rule's
+//! pattern `Add(Neg(a), b)` at `y`, where `n = Neg(v)`, `y = Add(u, n)` and `u` is an input:
+//!
+//! ```text
+//! op(Add, y)             the node's settings fit, and it is recorded as matched
+//!   operands [u, n]
+//!     op(Neg, u)         a miss, which is kept if no other got as far
+//!   operands [n, u]      `Add` is commutative
+//!     op(Neg, n)         binds a = v, and its continuation binds b = u
+//!       offer            runs the conditions, builds the replacement, and hands it to the caller
+//! ```
 
-pub(crate) mod meta;
+mod meta;
 mod operands;
+mod replacement;
 mod roots;
 mod terms;
 
-use rulec_dsl::ast::{Expr, Numerics};
-use rulec_dsl::pattern::{Number, OpPattern, Ops, Pattern, Results, Site, TypePattern};
-use rulec_dsl::{Library, Rule, Scope, Var};
-use rulec_ir::{Attr, Attrs, DType, Facts, Graph, Name, Node, Tensor};
+use rulec_dsl::ast::{Expr, Numerics, Span};
+use rulec_dsl::pattern::{Meta, Number, OpPattern, Operand, Ops, Pattern, Results, Site, TypePattern};
+use rulec_dsl::{Library, Rule, Scope, Trait, Var};
+use rulec_ir::{Attr, Attrs, Bindings, DType, Facts, Graph, Name, Node, Tensor};
 
 use crate::miss::{Miss, Reason};
 use crate::patch::Patch;
+use crate::referee::{Referee, review};
 use crate::subject::{Definition, Subject};
 
 /// Steps for one rule at one value. Only long sums and products come near it.
@@ -28,10 +40,13 @@ pub struct Context<'a> {
     pub library: &'a Library,
     pub facts: &'a Facts,
     pub expressible: Option<Expressible<'a>>,
+    /// The sizes that a rule's `typical` gives to symbols.
+    pub typical: Option<&'a Bindings>,
+    pub referee: Option<&'a dyn Referee>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Bound<Id> {
+enum Bound<Id> {
     /// Hides an outer binding while one item of a run is matched.
     Free,
     Absent,
@@ -46,38 +61,40 @@ pub(crate) enum Bound<Id> {
 
 /// A value that the replacement must stand for.
 #[derive(Clone, Debug, Hash)]
-pub(crate) struct Target<Id> {
-    pub id: Id,
+struct Target<Id> {
+    id: Id,
     /// The op and the other terms, if the pattern matched only part of a sum or product.
-    pub others: Option<(Name, Vec<Id>)>,
+    others: Option<(Name, Vec<Id>)>,
 }
 
 /// An attribute to compare with an expression once all names are bound.
-pub(crate) struct Deferred<'a> {
-    pub scope: Scope,
-    pub expr: &'a Expr,
-    pub found: Option<Attr>,
-    pub rank: Option<i64>,
+struct Deferred<'a> {
+    scope: Scope,
+    expr: &'a Expr,
+    found: Option<Attr>,
+    rank: Option<i64>,
 }
 
-pub(crate) struct Matcher<'a, S: Subject> {
-    pub context: Context<'a>,
-    pub subject: &'a S,
-    pub rule: &'a Rule,
-    pub bindings: Vec<(Var, Bound<S::Id>)>,
-    pub deferred: Vec<Deferred<'a>>,
+struct Matcher<'a, S: Subject> {
+    context: Context<'a>,
+    subject: &'a S,
+    rule: &'a Rule,
+    bindings: Vec<(Var, Bound<S::Id>)>,
+    deferred: Vec<Deferred<'a>>,
     /// The first result of each matched node.
-    pub matched: Vec<S::Id>,
-    pub targets: Vec<Target<S::Id>>,
-    pub best_miss: Option<Miss>,
+    matched: Vec<S::Id>,
+    /// Those nodes, if the referee is to see them.
+    refereed: Vec<Definition<S::Id>>,
+    targets: Vec<Target<S::Id>>,
+    best_miss: Option<Miss>,
     steps: usize,
-    pub purpose: Purpose,
+    purpose: Purpose,
     /// The mismatch that this path has let pass.
     pardoned: Option<(Site, Reason)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
+enum Purpose {
     Rewrite,
     /// Reasons are worth some work.
     Explain,
@@ -124,7 +141,7 @@ pub fn probe<S: Subject>(
     if matches {
         return None;
     }
-    let site = Site { item: rule.key, span: rule.item.roots[0].span };
+    let site = matcher.site(rule.item.roots[0].span);
     let reason = Reason::Declined("no other node or term completes the pattern");
     let mut miss = matcher.best_miss.unwrap_or(Miss { progress: 1, site, reason });
     if miss.progress < usize::MAX {
@@ -139,15 +156,36 @@ pub fn probe<S: Subject>(
 
 impl<'a, S: Subject> Matcher<'a, S> {
     fn new(context: Context<'a>, subject: &'a S, rule: &'a Rule, purpose: Purpose) -> Self {
-        let (bindings, deferred, matched, targets) = (vec![], vec![], vec![], vec![]);
-        let (best_miss, steps, pardoned) = (None, 0, None);
-        Matcher { context, subject, rule, bindings, deferred, matched, targets, best_miss, steps, purpose, pardoned }
+        let referee = context.referee.filter(|referee| referee.watches(context.library, rule));
+        Matcher {
+            context: Context { referee, ..context },
+            subject,
+            rule,
+            bindings: vec![],
+            deferred: vec![],
+            matched: vec![],
+            refereed: vec![],
+            targets: vec![],
+            best_miss: None,
+            steps: 0,
+            purpose,
+            pardoned: None,
+        }
+    }
+
+    fn site(&self, span: Span) -> Site {
+        Site { item: self.rule.key, span }
     }
 
     /// Hands the replacement for a whole match to `accept`, or records why there is none.
     fn offer(&mut self, accept: &mut dyn FnMut(Patch<S::Id>) -> Result<bool, Reason>) -> bool {
-        let replacement = Site { item: self.rule.key, span: self.rule.item.replacement.span };
-        let accepted = self.patch().and_then(|patch| accept(patch).map_err(|reason| (replacement, reason)));
+        let replacement = self.site(self.rule.item.replacement.span);
+        let accepted = self.patch().and_then(|mut patch| {
+            if let Some(referee) = self.context.referee.filter(|_| !patch.roots.is_empty()) {
+                review(referee, (self.context.library, self.rule), self.subject, &self.refereed, &mut patch);
+            }
+            accept(patch).map_err(|reason| (replacement, reason))
+        });
         accepted.unwrap_or_else(|(site, reason)| {
             self.best_miss = Some(Miss { progress: usize::MAX, site, reason });
             false
@@ -173,23 +211,29 @@ impl<'a, S: Subject> Matcher<'a, S> {
 
     /// Runs `step`, then forgets what it bound and matched.
     fn undoing(&mut self, step: impl FnOnce(&mut Self) -> bool) -> bool {
-        let marks = (self.bindings.len(), self.deferred.len(), self.matched.len(), self.targets.len());
+        let bindings = self.bindings.len();
+        let deferred = self.deferred.len();
+        let matched = self.matched.len();
+        let targets = self.targets.len();
         let had_pardoned = self.pardoned.is_some();
         let done = step(self);
         self.pardoned.take_if(|_| !had_pardoned);
-        self.bindings.truncate(marks.0);
-        self.deferred.truncate(marks.1);
-        self.matched.truncate(marks.2);
-        self.targets.truncate(marks.3);
+        self.bindings.truncate(bindings);
+        self.deferred.truncate(deferred);
+        self.matched.truncate(matched);
+        self.refereed.truncate(matched);
+        self.targets.truncate(targets);
         done
     }
 
-    pub fn bound(&self, var: Var) -> Option<&Bound<S::Id>> {
-        self.bindings
-            .iter()
-            .rfind(|(other, _)| *other == var)
-            .map(|(_, bound)| bound)
-            .filter(|bound| **bound != Bound::Free)
+    fn record(&mut self, node: &Definition<S::Id>) {
+        self.matched.push(node.results[0]);
+        self.refereed.extend(self.context.referee.map(|_| node.clone()));
+    }
+
+    fn bound(&self, var: Var) -> Option<&Bound<S::Id>> {
+        let (_, bound) = self.bindings.iter().rfind(|(other, _)| *other == var)?;
+        (*bound != Bound::Free).then_some(bound)
     }
 
     /// Binds `var`, or says whether it is bound to the same thing already.
@@ -213,41 +257,44 @@ impl<'a, S: Subject> Matcher<'a, S> {
         match pattern {
             Pattern::Any => next(self),
             Pattern::Bind(var, inner) if inner.is_all_results() => self.pattern(inner, id, &mut |this| {
-                let nodes = this.subject.definitions(id, &|_| true);
-                let results =
-                    nodes.iter().find(|node| this.matched.contains(&node.results[0])).map(|node| &node.results);
-                let results = Bound::List(results.into_iter().flatten().copied().map(Bound::Tensor).collect());
-                this.undoing(|this| this.bind(*var, results) && next(this))
+                let results = this.matched_results(id).into_iter().flatten().map(Bound::Tensor).collect();
+                this.undoing(|this| this.bind(*var, Bound::List(results)) && next(this))
             }),
             Pattern::Bind(var, inner) => self.undoing(|this| match this.bind(*var, Bound::Tensor(id)) {
                 true => this.pattern(inner, id, next),
-                false => this
-                    .miss(Site { item: this.rule.key, span: this.rule.item.name.span }, || Reason::Unequal(var.name)),
+                false => this.miss(this.site(this.rule.item.name.span), || Reason::Unequal(var.name)),
             }),
-            Pattern::Number(number, site) => {
-                let exact = self.rule.item.numerics == Numerics::Exact;
-                let info = self.subject.info(id);
-                let reason = || Reason::Number(Some(number.clone()), info.clone().into());
-                match info.splat() {
-                    Some(scalar) if is_number(&scalar, number, exact) => next(self),
-                    _ if info.constant => self.undoing(|this| this.pardon(*site, reason) && next(this)),
-                    _ => self.miss(*site, reason),
-                }
-            }
-            Pattern::Elements(elements, site) => self.undoing(|this| {
-                let info = this.subject.info(id);
-                let reason = || Reason::Number(None, info.clone().into());
-                match info.dims().map(Attr::ints) {
-                    Some(found) => {
-                        (this.meta(elements, Some(&found), None) || this.pardon(*site, reason)) && next(this)
-                    }
-                    None => this.miss(*site, reason),
-                }
-            }),
+            Pattern::Number(number, site) => self.undoing(|this| this.has_number(number, *site, id) && next(this)),
+            Pattern::Elements(items, site) => self.undoing(|this| this.has_elements(items, *site, id) && next(this)),
             Pattern::Typed(inner, ty) => self.undoing(|this| this.has_type(ty, id) && this.pattern(inner, id, next)),
             Pattern::Op(op) => self.op(op, id, next),
             Pattern::Terms(op, terms, site) => self.terms(*op, terms, *site, id, false, &mut |this, _| next(this)),
             Pattern::Alternatives(choices) => choices.iter().any(|choice| self.pattern(choice, id, next)),
+        }
+    }
+
+    /// All the results of the node that this path has matched for `id`.
+    fn matched_results(&self, id: S::Id) -> Option<Vec<S::Id>> {
+        let nodes = self.subject.definitions(id, &|_| true);
+        nodes.into_iter().map(|node| node.results).find(|results| self.matched.contains(&results[0]))
+    }
+
+    fn has_number(&mut self, number: &Number, site: Site, id: S::Id) -> bool {
+        let info = self.subject.info(id);
+        let reason = || Reason::Number(Some(number.clone()), info.clone().into());
+        match info.splat() {
+            Some(scalar) if is_number(&scalar, number, self.rule.item.numerics == Numerics::Exact) => true,
+            _ if info.constant => self.pardon(site, reason),
+            _ => self.miss(site, reason),
+        }
+    }
+
+    fn has_elements(&mut self, elements: &'a Meta, site: Site, id: S::Id) -> bool {
+        let info = self.subject.info(id);
+        let reason = || Reason::Number(None, info.clone().into());
+        match info.dims().map(Attr::ints) {
+            Some(found) => self.meta(elements, Some(&found), None) || self.pardon(site, reason),
+            None => self.miss(site, reason),
         }
     }
 
@@ -257,12 +304,10 @@ impl<'a, S: Subject> Matcher<'a, S> {
             return self.pardon(pattern.site, || Reason::NotConstant);
         }
         let fits = info.ty.as_tensor().is_some_and(|ty| {
+            let sizes = || Attr::ints(ty.shape.iter().cloned());
             pattern.class.contains(ty.dtype)
                 && self.meta(&pattern.dtype, Some(&Attr::DType(ty.dtype)), None)
-                && pattern
-                    .shape
-                    .as_ref()
-                    .is_none_or(|shape| self.meta(shape, Some(&Attr::ints(ty.shape.iter().cloned())), None))
+                && pattern.shape.as_ref().is_none_or(|shape| self.meta(shape, Some(&sizes()), None))
         });
         fits || self.pardon(pattern.site, || Reason::Type(info.ty.clone()))
     }
@@ -271,7 +316,7 @@ impl<'a, S: Subject> Matcher<'a, S> {
         let library = self.context.library;
         let nodes = self.subject.definitions(id, &|op| match &pattern.ops {
             Ops::Listed(ops) => ops.contains(&op),
-            Ops::WithTrait(name) => library.op_is(op, name),
+            Ops::WithTrait(name) => library.op_is(op, *name),
         });
         if nodes.is_empty() {
             let subject = self.subject;
@@ -293,7 +338,7 @@ impl<'a, S: Subject> Matcher<'a, S> {
             let reason = || if result { Reason::Op(Some(node.op)) } else { Reason::Result(node.index) };
             return self.miss(pattern.site, reason);
         }
-        self.matched.push(node.results[0]);
+        self.record(node);
         let Some((_, declared)) = self.context.library.op(node.op) else { return false };
         if !self.settings(pattern, declared, node) {
             return false;
@@ -306,37 +351,34 @@ impl<'a, S: Subject> Matcher<'a, S> {
         if self.operands(&pattern.operands, &operands, pattern.site, next) {
             return true;
         }
-        match operands[..] {
-            [a, b] if a != b && declared.has_trait("commutative") && !operands::is_symmetric(&pattern.operands) => {
-                self.operands(&pattern.operands, &[b, a], pattern.site, next)
-            }
-            _ => false,
-        }
+        // A lone run takes the operands in any order, so swapping them could find nothing new.
+        let may_swap = declared.has_trait(Trait::Commutative) && !matches!(pattern.operands[..], [Operand::Run { .. }]);
+        let [a, b] = operands[..] else { return false };
+        may_swap && a != b && self.operands(&pattern.operands, &[b, a], pattern.site, next)
     }
 }
 
 fn is_number(scalar: &Tensor, number: &Number, exact: bool) -> bool {
     let dtype = scalar.dtype();
-    let Some(found) = (dtype != DType::String).then(|| scalar.to_f64s().ok()).flatten().map(|values| values[0]) else {
-        return false;
-    };
+    let Some(found) = value_of(scalar) else { return false };
     let wanted = match number {
         Number::Near { value, unit } => return (found - value).abs() <= unit.max(value.abs() * dtype.epsilon()),
         Number::Exactly(Attr::Bool(wanted)) => return dtype == DType::Bool && (found != 0.0) == *wanted,
         Number::Exactly(Attr::Int(wanted)) if dtype.is_int() => {
-            return scalar
-                .to_i64s()
-                .is_ok_and(|bits| Some(bits[0]) == wanted.as_int() && (bits[0] < 0) == (found < 0.0));
+            let Ok(bits) = scalar.to_i64s() else { return false };
+            return Some(bits[0]) == wanted.as_int() && (bits[0] < 0) == (found < 0.0);
         }
-        Number::Exactly(wanted) => {
-            wanted.as_float().or(wanted.as_int().map(|wanted| wanted as f64)).unwrap_or(f64::NAN)
-        }
+        Number::Exactly(wanted) => rounded(wanted.as_number().unwrap_or(f64::NAN), dtype),
     };
-    // The literal is rounded as it would be in a replacement, unless that loses it altogether.
-    let rounded = dtype
-        .is_float()
-        .then(|| Tensor::scalar(wanted).cast(dtype).and_then(|rounded| rounded.to_f64s()).ok())
-        .flatten();
-    let wanted = rounded.map(|values| values[0]).filter(|rounded| rounded.is_normal()).unwrap_or(wanted);
     dtype != DType::Bool && found == wanted && (!exact || found.is_sign_negative() == wanted.is_sign_negative())
+}
+
+fn value_of(scalar: &Tensor) -> Option<f64> {
+    if scalar.dtype() == DType::String { None } else { Some(scalar.to_f64s().ok()?[0]) }
+}
+
+/// A literal is rounded as it would be in a replacement, unless that loses it altogether.
+fn rounded(literal: f64, dtype: DType) -> f64 {
+    let narrow = if dtype.is_float() { Tensor::scalar(literal).cast(dtype).ok() } else { None };
+    narrow.as_ref().and_then(value_of).filter(|value| value.is_normal()).unwrap_or(literal)
 }

@@ -9,11 +9,6 @@ use crate::subject::Subject;
 /// What one tensor bound a run's own variables to.
 pub(super) type Row<Id> = Vec<Bound<Id>>;
 
-/// Whether swapping the operands could find nothing new.
-pub(super) fn is_symmetric(operands: &[Operand]) -> bool {
-    matches!(operands, [Operand::Run { .. }])
-}
-
 impl<'a, S: Subject> Matcher<'a, S> {
     pub(super) fn operands(
         &mut self,
@@ -84,13 +79,15 @@ impl<'a, S: Subject> Matcher<'a, S> {
                     each.own.iter().map(|var| this.bound(*var).cloned().unwrap_or(Bound::Absent)).collect();
                 let shared: Vec<_> =
                     this.bindings[marks.0..].iter().filter(|(var, _)| !each.own.contains(var)).cloned().collect();
-                found = Some((row, shared, this.matched[marks.1..].to_vec()));
+                let refereed = this.refereed.get(marks.1..).unwrap_or_default().to_vec();
+                found = Some((row, shared, this.matched[marks.1..].to_vec(), refereed));
                 true
             })
         });
-        let (row, shared, matched) = found?;
+        let (row, shared, matched, refereed) = found?;
         self.bindings.extend(shared);
         self.matched.extend(matched);
+        self.refereed.extend(refereed);
         Some(row)
     }
 

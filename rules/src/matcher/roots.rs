@@ -9,6 +9,14 @@ use crate::subject::Subject;
 /// The most values that are tried as a further root.
 const MAX_CANDIDATES: usize = 2048;
 
+impl<Id: Copy> Bound<Id> {
+    /// The tensor that it is, or those that it lists.
+    fn tensors(&self) -> Vec<Id> {
+        let items = if let Bound::List(items) = self { items } else { std::slice::from_ref(self) };
+        items.iter().filter_map(|item| if let Bound::Tensor(id) = item { Some(*id) } else { None }).collect()
+    }
+}
+
 impl<'a, S: Subject> Matcher<'a, S> {
     pub(super) fn roots(&mut self, roots: &'a [Root], start: Option<S::Id>, next: Next<'_, 'a, S>) -> bool {
         let Some((root, later)) = roots.split_first() else { return next(self) };
@@ -41,11 +49,8 @@ impl<'a, S: Subject> Matcher<'a, S> {
                 replace(this, vec![Target { id, others: (!others.is_empty()).then(|| (*op, others.to_vec())) }])
             }),
             _ => self.pattern(pattern, id, &mut |this| {
-                let nodes = if pattern.is_all_results() { this.subject.definitions(id, &|_| true) } else { vec![] };
-                let ids = nodes
-                    .into_iter()
-                    .find(|node| this.matched.contains(&node.results[0]))
-                    .map_or(vec![id], |node| node.results);
+                let all = if pattern.is_all_results() { this.matched_results(id) } else { None };
+                let ids = all.unwrap_or(vec![id]);
                 replace(this, ids.into_iter().map(|id| Target { id, others: None }).collect())
             }),
         }
@@ -74,17 +79,8 @@ impl<'a, S: Subject> Matcher<'a, S> {
         {
             return vec![*id];
         }
-        let shared =
-            self.bindings.iter().filter(|(var, _)| pattern.mentions(*var)).filter_map(|(_, bound)| match bound {
-                Bound::Tensor(id) => Some(vec![*id]),
-                Bound::List(items) => Some(
-                    items
-                        .iter()
-                        .filter_map(|item| if let Bound::Tensor(id) = item { Some(*id) } else { None })
-                        .collect(),
-                ),
-                _ => None,
-            });
+        let mentioned = self.bindings.iter().filter(|(var, _)| pattern.mentions(*var));
+        let shared = mentioned.map(|(_, bound)| bound.tensors());
         // A constant such as 1.0 may have users all over the model.
         let Some(mut layer) = shared.filter(|ids| !ids.is_empty()).min_by_key(|ids| self.subject.info(ids[0]).constant)
         else {
@@ -92,12 +88,8 @@ impl<'a, S: Subject> Matcher<'a, S> {
         };
         let mut found = vec![];
         for _ in 0..pattern.depth() {
-            layer = layer
-                .iter()
-                .flat_map(|&id| self.subject.users(id))
-                .unique()
-                .take(MAX_CANDIDATES - found.len())
-                .collect();
+            let users = layer.iter().flat_map(|&id| self.subject.users(id));
+            layer = users.unique().take(MAX_CANDIDATES - found.len()).collect();
             found.extend(&layer);
         }
         found.into_iter().sorted().dedup().collect()

@@ -42,7 +42,7 @@ impl<'a, S: Subject> Matcher<'a, S> {
         }
         nodes.iter().any(|node| {
             self.undoing(|this| {
-                this.matched.push(node.results[0]);
+                this.record(node);
                 let pool: Vec<S::Id> = node.operands.iter().flatten().copied().collect();
                 this.assign(Chain { op, terms, partial, opened: 2 }, &pool, finish)
             })
@@ -74,7 +74,7 @@ impl<'a, S: Subject> Matcher<'a, S> {
         self.subject.definitions(id, &|found| found == chain.op).iter().any(|node| {
             let [Some(a), Some(b)] = node.operands[..] else { return false };
             self.undoing(|this| {
-                this.matched.push(node.results[0]);
+                this.record(node);
                 this.take(deeper, a, &[others, &[b]].concat(), finish)
                     || this.take(deeper, b, &[others, &[a]].concat(), finish)
             })

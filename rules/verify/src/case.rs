@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use rulec_dsl::{Builder, Library, Usage};
-use rulec_ir::{Bindings, Dim, Graph, Info, Name, Tensor, TensorType, Value};
+use rulec_dsl::{Builder, Form, Library, Trait, Usage};
+use rulec_ir::{Bindings, Datum, Dim, Graph, Info, Name, Node, OpError, Tensor, TensorType, Value};
 use rulec_rules::{Context, Definition, Miss, Patch, Subject, find_patches};
 
 use crate::generate::{Draft, Problem};
@@ -15,6 +15,39 @@ pub struct Case {
     /// The left side as the matcher saw it, perhaps with symbolic sizes.
     pub matched: Graph,
     pub approximate: Vec<(Tensor, f64)>,
+}
+
+/// Inputs, and what the two sides make of them.
+pub struct Difference {
+    pub inputs: Vec<Tensor>,
+    pub left: Vec<Datum>,
+    pub right: Result<Vec<Datum>, OpError>,
+}
+
+/// How many terms of a product take as long as one element of any other result.
+const TERMS_PER_ELEMENT: f64 = 16.0;
+
+impl Case {
+    /// About what one run of both sides takes, in elements.
+    pub fn work(&self, library: &Library) -> usize {
+        (work(library, &self.left) + work(library, &self.right)).max(1.0) as usize
+    }
+}
+
+fn work(library: &Library, graph: &Graph) -> f64 {
+    let size = |info: &Info| info.ty.dims().iter().map(|dim| dim.as_int().unwrap_or(1) as f64).product::<f64>();
+    let of_node = |node: &Node| {
+        let instance = (!node.is_leaf()).then(|| library.instance_of(graph, node).ok()).flatten();
+        if let Some(Form::Body(body)) = instance.as_ref().map(|instance| &instance.form) {
+            let inputs: f64 = body.inputs.iter().map(|input| size(&body[input.value])).sum();
+            return work(library, body) - inputs;
+        }
+        let results: f64 = node.results.iter().map(size).sum();
+        // For a product of matrices, this root is the number of terms.
+        let terms = (node.reads().map(|value| size(&graph[value])).product::<f64>() * results).sqrt();
+        1.0 + results + if library.op_is(node.op, Trait::Costly) { terms / TERMS_PER_ELEMENT } else { 0.0 }
+    };
+    graph.nodes.iter().map(of_node).sum()
 }
 
 struct Drafted<'a> {
@@ -37,7 +70,7 @@ impl Subject for Drafted<'_> {
         let definition = |instance| Definition {
             op: node.op,
             operands: node.operands.clone(),
-            results: (0..node.results.len()).map(|index| value.node.result(index)).collect(),
+            results: self.graph.results(value.node),
             index: value.index as usize,
             instance,
         };
@@ -46,7 +79,11 @@ impl Subject for Drafted<'_> {
 
     fn users(&self, value: Value) -> Vec<Value> {
         let readers = self.graph.iter().filter(|(_, node)| node.reads().any(|read| read == value));
-        readers.flat_map(|(id, node)| (0..node.results.len()).map(move |index| id.result(index))).collect()
+        readers.flat_map(|(id, _)| self.graph.results(id)).collect()
+    }
+
+    fn elements(&self, value: Value) -> Option<Tensor> {
+        self.graph[value.node].as_constant().cloned()
     }
 
     fn folds_constants(&self) -> bool {
@@ -70,13 +107,13 @@ fn retyped(library: &Library, graph: &Graph, mut retype: impl FnMut(&Info) -> In
     Some(builder.graph)
 }
 
-/// Equal sizes get the same symbol. A 1 stays, as it may be what broadcasts.
-fn with_symbols(library: &Library, graph: &Graph) -> Option<(Graph, Bindings)> {
+/// Equal sizes get the same symbol. `which` has a bit for each size that becomes one, by its remainder.
+fn with_symbols(library: &Library, graph: &Graph, which: u8) -> Option<(Graph, Bindings)> {
     let mut bindings = BTreeMap::new();
     let graph = retyped(library, graph, |info| {
         let Some(ty) = info.ty.as_tensor() else { return info.clone() };
         let shape = ty.shape.iter().map(|dim| match dim.as_int() {
-            Some(size) if size != 1 && size != 4 => {
+            Some(size) if which >> (size % 8) & 1 == 1 => {
                 let named = Dim::named(&format!("N{size}"));
                 bindings.extend(named.as_symbol().map(|symbol| (symbol, size)));
                 named
@@ -86,6 +123,15 @@ fn with_symbols(library: &Library, graph: &Graph) -> Option<(Graph, Bindings)> {
         TensorType::new(ty.dtype, shape).into()
     })?;
     graph.facts.broken_by(&bindings).is_none().then_some((graph, bindings))
+}
+
+/// A side that cannot be typed at these sizes is kept, so that running it shows why.
+pub fn at_sizes(library: &Library, side: &Graph, bindings: &Bindings) -> Graph {
+    if bindings.is_empty() {
+        return side.clone();
+    }
+    let bound = side.map_dims(&|dim| dim.bind(bindings));
+    retyped(library, &bound, Info::clone).unwrap_or(bound)
 }
 
 fn sides(library: &Library, graph: &Graph, patch: &Patch<Value>) -> Option<[Graph; 2]> {
@@ -115,24 +161,17 @@ const MAX_FIRINGS: usize = 8;
 
 pub fn fire(problem: &Problem, draft: Draft) -> Firings {
     let library = problem.library;
-    let symbolic = draft.symbolic.then(|| with_symbols(library, &draft.graph)).flatten();
+    let symbolic = (draft.symbols != 0).then(|| with_symbols(library, &draft.graph, draft.symbols)).flatten();
     let (graph, bindings) = symbolic.unwrap_or((draft.graph, Bindings::new()));
     let subject =
         Drafted { library, graph: &graph, other_users: draft.other_users, has_markers: !draft.markers.is_empty() };
-    let context = Context { library, facts: &graph.facts, expressible: None };
+    let context = Context { library, facts: &graph.facts, expressible: None, typical: None, referee: None };
     let mut firings = Firings::default();
     let Some(start) = graph.output_values().next() else { return firings };
     let case = |patch: &Patch<Value>| {
         let [matched, right] = sides(library, &graph, patch)?;
-        let fixed = |side: &Graph| match bindings.is_empty() {
-            true => Some(side.clone()),
-            // A side that cannot be typed at these sizes is kept, so that running it shows why.
-            false => {
-                let bound = side.map_dims(&|dim| dim.bind(&bindings));
-                retyped(library, &bound, Info::clone).or(Some(bound))
-            }
-        };
-        Some(Case { left: fixed(&matched)?, right: fixed(&right)?, matched, approximate: draft.approximate.clone() })
+        let (left, right) = (at_sizes(library, &matched, &bindings), at_sizes(library, &right, &bindings));
+        Some(Case { left, right, matched, approximate: draft.approximate.clone() })
     };
     firings.miss = find_patches(context, &subject, problem.rule, start, &mut |_| true, &mut |patch| {
         match case(&patch) {

@@ -3,18 +3,21 @@
 use fastrand::Rng;
 use itertools::Itertools;
 use rulec_dsl::print_graph;
-use rulec_ir::{DType, Datum, Dim, Tensor};
+use rulec_ir::{DType, Datum, Dim, Graph, Tensor};
 
-use crate::case::Case;
+use crate::case::{Case, Difference};
 use crate::choices::{Choice, recipe_of};
-use crate::generate::Problem;
-use crate::judge::{Difference, Finding};
+use crate::generate::{Aim, Problem};
+use crate::judge::Finding;
 use crate::search::Search;
-use crate::values::filled;
+use crate::trace::numbers;
+use crate::values::{Draw, filled};
 
 const MAX_ATTEMPTS: usize = 600;
 /// Graph text has no literal for a larger tensor.
 const MAX_INLINE: usize = 64;
+/// Runs of this much work take as long as a draft.
+const WORK_PER_ATTEMPT: usize = 20_000;
 
 fn weight(case: &Case) -> usize {
     let tensors = case.left.nodes.iter().flat_map(|node| &node.results).filter_map(|info| info.ty.as_tensor());
@@ -26,6 +29,41 @@ fn weight(case: &Case) -> usize {
 
 fn elements(datum: &Datum) -> String {
     let Some(tensor) = datum.as_tensor() else { return datum.ty().to_string() };
+    let items = items(tensor);
+    let shown = if items.len() <= MAX_INLINE { items.join(", ") } else { items[..8].join(", ") + ", ..." };
+    format!("{} [{shown}]", tensor.ty())
+}
+
+/// Where the sides are furthest apart, and how the inputs of `graph` start.
+pub fn first_difference(graph: &Graph, Difference { inputs, left, right }: &Difference) -> String {
+    let start =
+        |tensor: &Tensor| items(tensor).into_iter().take(6).chain((tensor.len() > 6).then(|| "...".into())).join(", ");
+    let given =
+        graph.inputs.iter().zip(inputs).map(|(input, tensor)| format!("\n  {} = [{}]", input.name, start(tensor)));
+    let place = match right {
+        Err(error) => format!("the replacement fails: {error}"),
+        Ok(right) => furthest(left, right).unwrap_or_else(|| "the results differ".into()),
+    };
+    place + &given.collect::<String>()
+}
+
+fn furthest(left: &[Datum], right: &[Datum]) -> Option<String> {
+    let gap =
+        |(a, b): (&f64, f64)| if a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan() { -1.0 } else { (a - b).abs() };
+    let of_output = |(output, (a, b)): (usize, (&Datum, &Datum))| {
+        let gaps = numbers(a).iter().zip(numbers(b)).map(gap).collect_vec();
+        let at = gaps.iter().position_max_by(|a, b| a.total_cmp(b))?;
+        Some((gaps[at], output, at))
+    };
+    let (_, output, at) =
+        left.iter().zip(right).enumerate().filter_map(of_output).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (before, after) = (left[output].as_tensor()?, right[output].as_tensor()?);
+    let shape = before.shape();
+    let index = (0..shape.len()).map(|axis| at / shape[axis + 1..].iter().product::<usize>() % shape[axis]).join(", ");
+    Some(format!("output {output} at [{index}] was {}, and becomes {}", items(before)[at], items(after)[at]))
+}
+
+fn items(tensor: &Tensor) -> Vec<String> {
     let items: Vec<String> = match tensor.dtype() {
         DType::String => tensor.strings().iter().map(|text| format!("{:?}", String::from_utf8_lossy(text))).collect(),
         DType::Bool => tensor.bytes().iter().map(|&flag| (flag != 0).to_string()).collect(),
@@ -36,18 +74,24 @@ fn elements(datum: &Datum) -> String {
         }
         _ => tensor.to_i64s().into_iter().flatten().map(|value| value.to_string()).collect(),
     };
-    format!("{} [{}]", tensor.ty(), items.join(", ").replace("NaN", "nan"))
+    items.into_iter().map(|item| if item == "NaN" { "nan".into() } else { item }).collect()
 }
 
 impl Problem<'_> {
     /// Tries simpler options for each choice, for as long as the rule still fails.
-    pub fn shrink(&self, mut made: Vec<Choice>, mut case: Case, mut difference: Difference) -> (Case, Difference) {
-        let (mut search, mut random, mut improved) = (Search::new(self, 1), Rng::with_seed(1), true);
+    pub fn shrink(
+        &self,
+        aim: Aim,
+        mut made: Vec<Choice>,
+        mut case: Case,
+        mut difference: Difference,
+    ) -> (Case, Difference) {
+        let (mut search, mut random, mut improved) = (Search::new(self, aim, 1), Rng::with_seed(1), true);
         while std::mem::take(&mut improved) {
             for position in 0.. {
                 let Some(&Choice { key, taken, count }) = made.get(position) else { break };
                 for option in (0..count.min(3)).filter(|&option| option != taken) {
-                    if search.attempts == MAX_ATTEMPTS {
+                    if search.attempts >= MAX_ATTEMPTS {
                         return (case, difference);
                     }
                     let mut recipe = recipe_of(&made);
@@ -55,7 +99,11 @@ impl Problem<'_> {
                     let sample = search.follow(&recipe);
                     let mut smaller = sample.cases.into_iter().filter(|other| weight(other) < weight(&case));
                     let failing = smaller.find_map(|other| {
-                        let mut draws = (0..45).filter_map(|round| self.inputs(&other.left, round, &mut random));
+                        let (work, draws) = (other.work(self.library), Draw::of(aim));
+                        let repeats = if work < WORK_PER_ATTEMPT / 20 { 4 } else { 1 };
+                        search.attempts += work * draws.len() / WORK_PER_ATTEMPT;
+                        let draws = draws.iter().cycle().take(repeats * draws.len());
+                        let mut draws = draws.filter_map(|&draw| self.inputs(&other.left, draw, &mut random));
                         let found = draws.find_map(|inputs| self.difference(&other, &inputs))?;
                         Some((other, found))
                     });
@@ -75,7 +123,7 @@ impl Problem<'_> {
 
     /// Makes each element of the inputs a small whole number, if the rule then still fails.
     fn simplify(&self, case: &Case, mut difference: Difference) -> Difference {
-        for input in 0..difference.inputs.len() {
+        for input in (0..difference.inputs.len()).filter(|_| case.work(self.library) < WORK_PER_ATTEMPT / 4) {
             for at in 0..difference.inputs[input].len().min(MAX_INLINE) {
                 let simpler = [0.0, 1.0, -1.0, 2.0, 3.0].into_iter().find_map(|value| {
                     let mut inputs = difference.inputs.clone();
@@ -93,8 +141,13 @@ impl Problem<'_> {
 
     /// A test that fails until the rule leaves this graph alone. The inputs are the defaults of its parameters.
     pub fn as_test(&self, case: &Case, difference: Difference) -> String {
-        let Difference { inputs, left, right } = self.simplify(case, difference);
+        self.written_as_test(case, self.simplify(case, difference))
+    }
+
+    pub fn written_as_test(&self, case: &Case, Difference { inputs, left, right }: Difference) -> String {
         let (mut graph, mut notes) = (case.matched.clone(), vec![]);
+        let is_long = left.iter().filter_map(Datum::as_tensor).any(|tensor| tensor.len() > MAX_INLINE);
+        let place = right.as_ref().ok().filter(|_| is_long).and_then(|right| furthest(&left, right));
         for (index, (input, tensor)) in graph.inputs.iter_mut().zip(inputs).enumerate() {
             input.name = format!("x{index}").into();
             if tensor.len() <= MAX_INLINE {
@@ -104,12 +157,16 @@ impl Problem<'_> {
             }
         }
         notes.push(format!("// before: {}", left.iter().map(elements).join(", ")));
-        notes.push(format!(
-            "// after:  {}",
-            right.map_or_else(|error| error.0, |all| all.iter().map(elements).join(", "))
-        ));
-        let text = print_graph(self.library, &graph, &mut |_| ("weights".into(), 0));
-        let lines = text.trim_start_matches("use onnx\n\n").lines().map(String::from).chain(notes);
+        let after = right.map_or_else(|error| error.to_string(), |all| all.iter().map(elements).join(", "));
+        notes.push(format!("// after:  {after}"));
+        notes.extend(place.map(|place| format!("// {place}")));
+        // A weight has no literal, so one of its type stands in for it.
+        let text = print_graph(self.library, &graph, &mut |_| (String::new(), 0));
+        let seeded = |line: &str| match line.split_once("stored(\"\", 0, ") {
+            Some((start, ty)) => format!("{start}seeded({}, 1)", ty.trim_end_matches(')')),
+            None => line.to_string(),
+        };
+        let lines = text.trim_start_matches("use onnx\n\n").lines().map(seeded).chain(notes);
         let (name, body) = (self.rule.name(), lines.map(|line| format!("    {line}\n")).join(""));
         format!("test \"a counterexample to {name}\" with {name} {{\n{body}    => unchanged\n}}\n")
     }

@@ -4,21 +4,24 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use itertools::Itertools;
-use rulec_dsl::{Library, Need, Rule, Stop};
-use rulec_ir::{DType, Dim, Tensor};
+use rulec_dsl::{Library, Need, Rule};
+use rulec_ir::{DType, Dim, OpError, Tensor};
 use rulec_rules::Reason;
 
 use crate::case::{Case, fire};
 use crate::choices::Source;
 use crate::general::{self, CONTENTS, CONTENTS_AND_SHAPES};
-use crate::generate::{BOUND, Draft, ORDINARY, Problem, Walk, has_runs};
+use crate::generate::{BOUND, Draft, Limit, LimitKind, ORDINARY, Problem, Walk, has_runs};
+use crate::judge::Finding;
 use crate::prove::{Answer, Claim, Solver};
-use crate::{Finding, Verdict};
+use crate::verdict::Verdict;
 
 /// The most work that a walk through all shapes may take. A draft counts 1.
-const MAX_WORK: usize = 700_000;
+const MAX_WORK: usize = 200_000;
+/// The same, within bounds that the user has widened.
+const WIDENED_WORK: usize = 10_000_000;
 /// The most for a walk that only adds dtypes.
-const SPARE_WORK: usize = 60_000;
+const SPARE_WORK: usize = 40_000;
 /// The work after which the library, with all the instances that it has kept, is dropped.
 const STAGE_WORK: usize = 45_000;
 const INSTANCE: usize = 10;
@@ -49,16 +52,43 @@ struct Covered {
     /// The first instance's first dtype, other than `bool` where it has one, if there was an instance.
     first: Option<DType>,
     dtypes: BTreeSet<DType>,
-    limits: BTreeSet<String>,
+    limits: BTreeSet<Limit>,
 }
 
 fn listed(dtypes: &BTreeSet<DType>) -> String {
     ORDINARY.iter().filter(|dtype| dtypes.contains(dtype)).sorted().join(" ")
 }
 
-fn proved(parts: impl IntoIterator<Item = String>) -> Verdict {
-    let parts = ["all values".to_string()].into_iter().chain(parts);
-    Verdict::Proved { bounds: parts.filter(|part| !part.is_empty()).join("; ") }
+fn described(shapes: String, dtypes: String, limits: BTreeSet<Limit>) -> String {
+    let parts =
+        ["all values".to_string(), shapes, dtypes].into_iter().chain(limits.into_iter().map(|limit| limit.text));
+    parts.filter(|part| !part.is_empty()).join("; ")
+}
+
+/// How far a proof within bounds goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub rank: usize,
+    pub size: usize,
+    /// Of operands, siblings, parts and repeats.
+    pub count: usize,
+}
+
+impl Default for Bounds {
+    fn default() -> Bounds {
+        Bounds { rank: BOUND, size: BOUND, count: BOUND }
+    }
+}
+
+impl Bounds {
+    fn walk(self) -> Walk {
+        Walk { rank: self.rank, sizes: (0, self.size), run: self.count, parts: self.count, ..Walk::FULL }
+    }
+
+    /// Whether the user has asked for more than the default, and so will wait for it and take nothing less.
+    fn are_widened(self) -> bool {
+        self.rank.max(self.size).max(self.count) > BOUND
+    }
 }
 
 impl Draft {
@@ -77,6 +107,8 @@ struct Prover<'a> {
     solver: &'a mut Solver,
     /// Whether the written rule has fired in a walk. If it never does, the walks say nothing of it.
     witnessed: bool,
+    bounds: Bounds,
+    was_too_long: bool,
 }
 
 /// The rule, in a library that lasts for a part of a walk.
@@ -88,9 +120,10 @@ struct Stage<'a> {
     witnessed: &'a mut bool,
 }
 
-/// `Proved` or `Refuted`, or why it is neither.
-pub fn exhaust(library: &Library, rule: &Rule, solver: &mut Solver) -> Result<Verdict, String> {
-    let mut prover = Prover { library, rule, ignored: CONTENTS_AND_SHAPES, solver, witnessed: false };
+/// `Proved`, `Bounded` or `Refuted`, or why it is none of them.
+pub fn exhaust(library: &Library, rule: &Rule, solver: &mut Solver, bounds: Bounds) -> Result<Verdict, String> {
+    let mut prover =
+        Prover { library, rule, ignored: CONTENTS_AND_SHAPES, solver, witnessed: false, bounds, was_too_long: false };
     let mut outcome = if general::builds_pointwise(library, rule) { prover.pointwise() } else { Err(open()) };
     if let Err(Halt::TooLong | Halt::Unproved(_)) = outcome {
         outcome = Prover { ignored: CONTENTS, witnessed: false, ..prover }.bounded();
@@ -105,55 +138,78 @@ pub fn exhaust(library: &Library, rule: &Rule, solver: &mut Solver) -> Result<Ve
 impl Prover<'_> {
     /// Where both sides are pointwise and nothing looks at a shape, one element stands for those of all shapes.
     fn pointwise(&mut self) -> Result<Verdict, Halt> {
-        let walk = Walk { pointwise: true, rank: 1, sizes: &[1], ..Walk::FULL };
-        let covered = self.longest(walk, MAX_WORK / 4)?;
+        let walk = Walk { pointwise: true, rank: 1, sizes: (1, 1), ..self.bounds.walk() };
+        let covered = self.longest(walk, self.most_work())?;
         covered.first.ok_or_else(open)?;
-        Ok(proved(["all ranks and sizes".into(), listed(&covered.dtypes)].into_iter().chain(covered.limits)))
+        let is_whole = covered.limits.iter().all(|limit| limit.kind == LimitKind::Scope);
+        let text = described("all ranks and sizes".into(), listed(&covered.dtypes), covered.limits);
+        Ok(if is_whole { Verdict::Proved { scope: text } } else { Verdict::Bounded { bounds: text } })
     }
 
-    /// Goes through all shapes in one dtype, and through all dtypes in a few shapes, unless all of both are few.
-    fn bounded(&mut self) -> Result<Verdict, Halt> {
-        let none = || Halt::Unproved("it has no instance within the bounds of a proof".into());
-        let shapes = |rank| format!("ranks up to {rank}; free sizes 0 to {BOUND}");
-        match self.walk(Walk::FULL, SPARE_WORK) {
-            Ok(all) if all.first.is_some() && self.witnessed => {
-                return Ok(proved([shapes(BOUND), listed(&all.dtypes)].into_iter().chain(all.limits)));
+    fn most_work(&self) -> usize {
+        if self.bounds.are_widened() { WIDENED_WORK } else { MAX_WORK }
+    }
+
+    /// What a walk covers, unless it is too long or the written rule does not fire in it.
+    fn try_walk(&mut self, walk: Walk, most: usize) -> Result<Option<Covered>, Halt> {
+        self.witnessed = false;
+        match self.longest(walk, most) {
+            Ok(covered) => Ok(Some(covered).filter(|covered| covered.first.is_some() && self.witnessed)),
+            Err(Halt::TooLong) => {
+                self.was_too_long = true;
+                Ok(None)
             }
-            Ok(_) | Err(Halt::TooLong) => {}
-            Err(halt) => return Err(halt),
+            Err(halt) => Err(halt),
+        }
+    }
+
+    /// Goes through all shapes in one dtype, and through all dtypes in a few shapes, unless all of both are few. If
+    /// even one dtype has too many shapes, it settles for smaller bounds.
+    fn bounded(&mut self) -> Result<Verdict, Halt> {
+        let (full, most) = (self.bounds.walk(), self.most_work());
+        let shapes =
+            |Walk { rank, sizes: (least, most), .. }| format!("ranks up to {rank}; free sizes {least} to {most}");
+        if let Some(all) = self.try_walk(full, SPARE_WORK)? {
+            return Ok(Verdict::Bounded { bounds: described(shapes(full), listed(&all.dtypes), all.limits) });
         }
         let (mut few, mut few_shapes) = (Covered::default(), String::new());
-        for (rank, sizes) in [(2, &[2][..]), (3, &[2]), (2, &[1, 2]), (4, &[2])] {
-            match self.walk(Walk { rank, sizes, run: 2, ..Walk::FULL }, SPARE_WORK) {
-                Ok(covered) if covered.first.is_some() && !self.witnessed => return Err(none()),
-                Ok(covered) if covered.first.is_some() => {
-                    (few, few_shapes) = (covered, format!("ranks up to {rank} and size {}", sizes.iter().join(" or ")));
-                    break;
-                }
-                Ok(_) | Err(Halt::TooLong) => {}
-                Err(halt) => return Err(halt),
+        for (rank, sizes) in [(2, (2, 2)), (3, (2, 2)), (2, (1, 2)), (4, (2, 2))] {
+            if let Some(covered) = self.try_walk(Walk { rank, sizes, run: 2, ..Walk::FULL }, SPARE_WORK / 2)? {
+                let sizes = (sizes.0..=sizes.1).join(" or ");
+                (few, few_shapes) = (covered, format!("ranks up to {rank} and size {sizes}"));
+                break;
             }
         }
-        for rank in [BOUND, BOUND + 1] {
-            self.witnessed = false;
-            let walk = Walk { rank, dtype: Some(few.first.unwrap_or(DType::F32)), ..Walk::FULL };
-            let mut all = self.longest(walk, MAX_WORK)?;
-            if all.first.is_none() || !self.witnessed {
+        let full = Walk { dtype: Some(few.first.unwrap_or(DType::F32)), ..full };
+        let smaller = [(0, (1, 2)), (1, (1, 2)), (2, (1, 2)), (-1, (1, 2)), (0, (2, 2)), (1, (2, 2)), (2, (2, 2))];
+        let smaller = smaller.into_iter().filter(|_| !self.bounds.are_widened()).collect_vec();
+        self.was_too_long = false;
+        for (more, sizes) in [(0, full.sizes), (1, full.sizes)].into_iter().chain(smaller) {
+            if sizes == full.sizes && self.was_too_long {
                 continue;
             }
+            let walk = Walk { rank: full.rank.saturating_add_signed(more), sizes, ..full };
+            let Some(mut all) = self.try_walk(walk, most)? else { continue };
             let mut dtypes = listed(&all.dtypes);
             if !few.dtypes.is_subset(&all.dtypes) {
                 dtypes += &format!(", and {} at {few_shapes}", listed(&(&few.dtypes - &all.dtypes)));
-                all.limits.extend(few.limits.into_iter().filter(|limit| !limit.starts_with("runs")));
+                let known = all.limits.iter().map(|limit| limit.text.clone()).collect_vec();
+                all.limits.extend(
+                    few.limits.into_iter().filter(|own| own.kind != LimitKind::Runs && !known.contains(&own.text)),
+                );
             }
-            return Ok(proved([shapes(rank), dtypes].into_iter().chain(all.limits)));
+            return Ok(Verdict::Bounded { bounds: described(shapes(walk), dtypes, all.limits) });
         }
-        Err(none())
+        Err(if self.was_too_long {
+            Halt::TooLong
+        } else {
+            Halt::Unproved("it has no instance within the bounds of a proof".into())
+        })
     }
 
     /// The walk with the longest runs that the work allows.
     fn longest(&mut self, walk: Walk, most: usize) -> Result<Covered, Halt> {
-        if !has_runs(self.rule) {
+        if !has_runs(self.rule) || walk.run <= 2 || self.bounds.are_widened() {
             return self.walk(walk, most);
         }
         match self.walk(walk, most / 4) {
@@ -164,7 +220,8 @@ impl Prover<'_> {
 
     fn staged<T>(&mut self, work: impl FnOnce(Stage) -> Result<T, Halt>) -> Result<T, Halt> {
         let (library, key) = self.library.blank_copy(self.rule.key);
-        let rule = library.rule(key).ok_or_else(open)?;
+        let forward = library.rule(key).ok_or_else(open)?;
+        let rule = forward.reversed.clone().filter(|_| !self.rule.item.both_ways).unwrap_or(forward);
         let general = general::without(&library, &rule, self.ignored).ok_or_else(needs_elements)?;
         let (written, general) =
             (Problem::new(&library, &rule), Problem::for_walks(&library, &rule, &general, self.ignored));
@@ -172,7 +229,7 @@ impl Prover<'_> {
     }
 
     fn walk(&mut self, walk: Walk, most: usize) -> Result<Covered, Halt> {
-        if self.staged(|stage| stage.estimate(walk))? > most as f64 {
+        if self.staged(|stage| stage.estimate(walk, most))? > most as f64 {
             return Err(Halt::TooLong);
         }
         let (mut path, mut covered) = (vec![], Covered::default());
@@ -189,7 +246,7 @@ impl Prover<'_> {
 impl Stage<'_> {
     /// Estimates a walk's work from random paths. Few of those get far, so after each [`STRIDE`] choices new ones set
     /// out from where the survivors are, each standing for an equal share of the paths that reach that depth.
-    fn estimate(&self, walk: Walk) -> Result<f64, Halt> {
+    fn estimate(&self, walk: Walk, most: usize) -> Result<f64, Halt> {
         let (mut random, mut total, mut starts) = (Rng::with_seed(1), 0.0, vec![(vec![], 1.0)]);
         while !starts.is_empty() {
             let share = starts.iter().map(|(_, paths)| paths).sum::<f64>() / PROBES as f64;
@@ -211,7 +268,7 @@ impl Stage<'_> {
                     total += paths * (1 + INSTANCE * instances) as f64;
                 }
             }
-            starts = if total > MAX_WORK as f64 { vec![] } else { survivors };
+            starts = if total > most as f64 { vec![] } else { survivors };
         }
         Ok(total)
     }
@@ -246,8 +303,8 @@ impl Stage<'_> {
             return Err(Halt::TooLong);
         }
         // With real elements in its constants, the rule might fire here.
-        if let Some(Reason::Invalid(why)) = firings.miss.as_ref().map(|miss| &miss.reason)
-            && why.contains(&Stop::Blocked(Need::Values(vec![])).to_string())
+        if let Some(Reason::Invalid(error)) = firings.miss.as_ref().map(|miss| &miss.reason)
+            && matches!(error.root(), OpError::Blocked(Need::Values(_)))
         {
             return Err(needs_elements());
         }
@@ -296,8 +353,12 @@ mod tests {
         assert_eq!(library.check(file), []);
         let mut solver = Solver::start().expect("`z3` is installed");
         for key in library.items(file).filter(|key| key.kind == ItemKind::Rule) {
-            let verdict = exhaust(&library, &library.rule(key).unwrap(), &mut solver);
-            assert!(!matches!(verdict, Ok(Verdict::Proved { .. })), "{}: {verdict:?}", key.name);
+            let verdict = exhaust(&library, &library.rule(key).unwrap(), &mut solver, Bounds::default());
+            assert!(
+                !matches!(verdict, Ok(Verdict::Proved { .. } | Verdict::Bounded { .. })),
+                "{}: {verdict:?}",
+                key.name
+            );
         }
     }
 }

@@ -1,25 +1,97 @@
 //! What a rule's text shows it not to depend on. A proof of a more general rule is a proof of this one.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use rulec_dsl::ast::{Argument, Definition, Expr, ExprKind, Item, Operator, Statement};
-use rulec_dsl::{ItemKey, ItemKind, Library, Namespace, Rule};
+use rulec_dsl::pattern::{Ops, Pattern};
+use rulec_dsl::{BUILTINS, FIELDS, ItemKey, ItemKind, Kind, Library, Namespace, Rule, Scope, Trait};
 use rulec_ir::{DType, Name};
 
 /// The fields and functions that tell of a tensor's elements, or of the graph around it.
-pub const CONTENTS: &[&str] = &["value", "splat", "known", "constant", "users", "device", "accesses"];
+pub const CONTENTS: &[&str] =
+    &["value", "splat", "magnitude", "grain", "known", "constant", "users", "device", "accesses"];
 /// Those, and the ones that tell of its shape.
-pub const CONTENTS_AND_SHAPES: &[&str] =
-    &["value", "splat", "known", "constant", "users", "device", "accesses", "shape", "rank", "size", "type"];
+pub const CONTENTS_AND_SHAPES: &[&str] = &[
+    "value",
+    "splat",
+    "magnitude",
+    "grain",
+    "known",
+    "constant",
+    "users",
+    "device",
+    "accesses",
+    "shape",
+    "rank",
+    "size",
+    "type",
+];
 
 /// Standard ops, besides the `elementwise` ones, whose results follow from their operands' elements at that position.
-const POINTWISE: [&str; 6] =
-    ["onnx.Identity", "onnx.CastLike", "onnx.Dropout", "onnx.Expand", "onnx.ConstantOfShape", "core.broadcast"];
+const POINTWISE: [&str; 3] = ["onnx.Identity", "onnx.CastLike", "onnx.Dropout"];
 const SCALAR_BUILTINS: [&str; 9] = ["is_float", "is_int", "is_signed", "bits", "abs", "float", "sqrt", "exp", "log"];
+
+/// The builtins and fields that the proofs for all sizes were written to allow for. One that is added to the language
+/// stays out of those proofs until it is listed here, with thought to what it can tell of a shape.
+const UNDERSTOOD: &str = "len range reverse sorted zip enumerate position reduce all any proven min max abs sum \
+    product float int floor ceil sqrt exp log broadcast_dim broadcasts is_fixed factors_of is_float is_int is_signed \
+    bits chars split lowercase value splat magnitude grain shape rank size dtype type constant known users device";
+
+/// Whether the rule uses only builtins that the proofs know of, and no user's op stands in for a standard one.
+pub fn is_understood(library: &Library, rule: &Rule) -> bool {
+    let is_new = |word: &Name| !UNDERSTOOD.split_whitespace().any(|known| *word == known);
+    let is_new_field = |word: &Name| is_new(word) && FIELDS.iter().any(|(field, _)| *word == *field);
+    let uses_new = |item: ItemKey, part: &Expr| match &part.kind {
+        ExprKind::Call(callee, _) => callee.as_name().is_some_and(|name| {
+            is_new(&name)
+                && BUILTINS.iter().any(|builtin| name == builtin.name)
+                && named(library, item, callee).is_none()
+        }),
+        ExprKind::Path(path) => named(library, item, part).is_none() && path.parts[1..].iter().any(is_new_field),
+        ExprKind::Field(_, field) => is_new(&field.name),
+        _ => false,
+    };
+    let ops = |files: &[rulec_dsl::File]| -> Vec<Name> {
+        let keys = files.iter().flat_map(|&file| library.items(file));
+        keys.filter(|key| key.kind == ItemKind::Op).map(|key| key.op_name()).collect()
+    };
+    let (own, standard) = (ops(library.user_files()), ops(library.standard_files()));
+    let mut texts =
+        rule.item.roots.iter().chain(rule.item.statements.iter().map(Statement::expr)).chain([&rule.item.replacement]);
+    own.iter().all(|op| !standard.contains(op)) && !texts.any(|expr| any_part(library, rule.key, expr, &uses_new))
+}
+
+/// Whether an op gives the same results whenever it has the same operands: no op that its body reaches has an effect.
+pub fn is_repeatable(library: &Library, op: ItemKey) -> bool {
+    let (pending, mut seen) = (RefCell::new(vec![op]), vec![]);
+    while let Some(key) = { pending.borrow_mut().pop() } {
+        if seen.contains(&key) {
+            continue;
+        }
+        seen.push(key);
+        let Ok(Item::Op(op)) = library.parse(key) else { return false };
+        let takes_graph = op.attrs.iter().any(|param| matches!(Kind::of(param), Kind::Graph | Kind::Any));
+        let is_pure = match &op.definition {
+            Definition::Body(body) => !any_part(library, key, body, &|item, part| {
+                pending.borrow_mut().extend(named(library, item, part).filter(|used| used.kind == ItemKind::Op));
+                matches!(&part.kind, ExprKind::Call(callee, _) if callee.as_name().is_some_and(|name| name == "opaque"))
+            }),
+            Definition::Native(_) => true,
+            Definition::Opaque => {
+                op.has_trait(Trait::Pure) || library.is_standard(key.file) && key.name.starts_with("core.")
+            }
+        };
+        if !is_pure || op.has_trait(Trait::Effect) || takes_graph && seen.len() == 1 {
+            return false;
+        }
+    }
+    true
+}
 
 /// Nothing checks the traits of a user's op, so a proof does not rely on them.
 pub fn is_elementwise(library: &Library, op: Name) -> bool {
-    library.op(op).is_some_and(|(key, op)| library.is_standard(key.file) && op.has_trait("elementwise"))
+    library.op(op).is_some_and(|(key, op)| library.is_standard(key.file) && op.has_trait(Trait::Elementwise))
 }
 
 pub fn is_pointwise(library: &Library, op: Name) -> bool {
@@ -93,31 +165,32 @@ pub fn builds_pointwise(library: &Library, rule: &Rule) -> bool {
             let is_plain = |name: Name| SCALAR_BUILTINS.contains(&name.as_str()) || is_op_variable(name);
             named(library, item, callee).is_none() && !names_dtype(callee) && !callee.as_name().is_some_and(is_plain)
         }
-        // A list could become a shape, or a constant that has one.
-        ExprKind::List(items) => !items.is_empty(),
-        ExprKind::Comprehension(..) | ExprKind::Fold { .. } => true,
-        ExprKind::Graph(_) | ExprKind::Type(_) => true,
+        // A list could become a constant that has a shape, or tell whether two names are one tensor.
+        ExprKind::List(_) | ExprKind::Comprehension(..) | ExprKind::Fold { .. } => true,
+        ExprKind::Binary(Operator::In, ..) | ExprKind::Graph(_) | ExprKind::Type(_) => true,
         _ => false,
     };
-    right_side(rule).all(|expr| !any_part(library, rule.key, expr, &is_other))
+    is_understood(library, rule) && right_side(rule).all(|expr| !any_part(library, rule.key, expr, &is_other))
 }
 
-/// Whether the rule has `name` only as the shape that a pointwise op broadcasts to, and never as data.
-pub fn is_only_a_shape(library: &Library, rule: &Rule, name: Name) -> bool {
-    let (mut pending, mut is_data): (Vec<&Expr>, _) = (rule.item.roots.iter().chain(right_side(rule)).collect(), false);
-    while let Some(expr) = pending.pop() {
-        let mut children = expr.children();
-        if let ExprKind::Call(callee, arguments) = &expr.kind
-            && let Some(Ok(Item::Op(op))) = named(library, rule.key, callee).map(|key| library.parse(key))
-            && let Some(position) = op.operands.iter().position(|param| param.by_value)
-            && let Some(Argument::Positional(shape)) = arguments.get(position)
-        {
-            children.retain(|child| child.span != shape.span || shape.as_name() != Some(name));
+/// Whether a condition has the matched tensors only as `x.dtype` and as `x == none`, and nothing that a `let` made.
+/// Anything else might tell one shape from another.
+fn asks_only_dtypes(rule: &Rule, condition: &Expr) -> bool {
+    let is_let = |name: Name| {
+        let mut lines = rule.item.statements.iter();
+        lines.any(|line| matches!(line, Statement::Let(names, _) if names.iter().any(|own| own.name == name)))
+    };
+    let is_tensor = |name: Name| rule.roots.iter().any(|root| root.pattern().mentions(Scope::of(rule.key).var(name)));
+    match &condition.kind {
+        ExprKind::Path(path) => {
+            path.parts.get(1).is_some_and(|field| *field == "dtype")
+                || !is_let(path.parts[0]) && !is_tensor(path.parts[0])
         }
-        is_data |= expr.as_name() == Some(name) || matches!(&expr.kind, ExprKind::Bind(own, _) if own.name == name);
-        pending.extend(children);
+        ExprKind::Binary(Operator::Eq | Operator::Ne, a, b) if a.as_name().is_some() && b.kind == ExprKind::None => {
+            true
+        }
+        _ => condition.children().into_iter().all(|part| asks_only_dtypes(rule, part)),
     }
-    !is_data
 }
 
 /// Whether the right side fills tensors only with the matched `value` that it calls `name`, and with nothing computed.
@@ -143,13 +216,20 @@ pub fn without(library: &Library, rule: &Rule, words: &[&str]) -> Option<Rule> {
     if rule.item.roots.iter().chain(right_side(rule)).any(uses) {
         return None;
     }
+    let uses = |expr: &Expr| uses(expr) || words.contains(&"shape") && !asks_only_dtypes(rule, expr);
     let mut item = (*rule.item).clone();
     for line in &mut item.statements {
         if let Statement::Guard(condition) = line {
             weaken(condition, true, &uses);
         }
     }
-    Some(Rule { key: rule.key, item: Arc::new(item), roots: rule.roots.clone(), variables: rule.variables.clone() })
+    Some(Rule {
+        key: rule.key,
+        item: Arc::new(item),
+        roots: rule.roots.clone(),
+        variables: rule.variables.clone(),
+        reversed: None,
+    })
 }
 
 /// `wanted` is the value of `condition` that helps the rule to fire.
@@ -165,5 +245,40 @@ fn weaken(condition: &mut Expr, wanted: bool, uses: &dyn Fn(&Expr) -> bool) {
                 condition.kind = ExprKind::Bool(wanted);
             }
         }
+    }
+}
+
+/// Whether the rule is `y @ ... => on(device, y)`. One that also rewrites what it places is held to its class.
+fn is_only_placed(rule: &Rule) -> bool {
+    let (ExprKind::Call(_, arguments), [root]) = (&rule.item.replacement.kind, &rule.item.roots[..]) else {
+        return false;
+    };
+    let (Some(Argument::Positional(placed)), ExprKind::Bind(name, _)) = (arguments.last(), &root.kind) else {
+        return false;
+    };
+    placed.as_name() == Some(name.name)
+}
+
+/// Whether the pattern can match only at an op that makes or uses a variable's handle.
+fn handles_variable(library: &Library, pattern: &Pattern) -> bool {
+    match pattern {
+        Pattern::Bind(_, inner) => handles_variable(library, inner),
+        Pattern::Alternatives(choices) => choices.iter().all(|choice| handles_variable(library, choice)),
+        Pattern::Op(pattern) => matches!(&pattern.ops, Ops::Listed(ops)
+            if ops.iter().all(|&op| library.op(op).is_some_and(|(_, op)| op.handles_variable()))),
+        _ => false,
+    }
+}
+
+/// Why the rule is not run, if it is not.
+pub fn exemption(library: &Library, rule: &Rule) -> Option<&'static str> {
+    if rule.roots.iter().any(|root| handles_variable(library, root.pattern())) {
+        return Some("it is about variables, which only a session has");
+    }
+    let ExprKind::Call(callee, _) = &rule.item.replacement.kind else { return None };
+    match callee.as_name().as_deref() {
+        Some("remark" | "error") => Some("it replaces nothing"),
+        Some("on") if is_only_placed(rule) => Some("it only places a node"),
+        _ => None,
     }
 }

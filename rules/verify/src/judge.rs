@@ -1,25 +1,26 @@
 //! Holds the two sides of a case to the rule's numerics class, on given inputs.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 use rulec_dsl::Evaluator;
 use rulec_ir::{Bindings, DType, Datum, Graph, OpError, Tensor};
 
-use crate::case::Case;
+use crate::arithmetic::Rounding;
+use crate::case::{Case, Difference};
 use crate::generate::Problem;
-use crate::trace::{Noise, Trace};
-use crate::values::Flavour;
+use crate::trace::{Noise, Trace, largest, numbers};
+use crate::values::{Draw, Flavour, floats};
 
 /// Float attributes have 32 bits, so even in `f64` two sides agree only this far.
 const TOLERANCE: f64 = 1e-6;
 /// How many times further apart the sides may be than noise moves them.
 const MARGIN: f64 = 8.0;
 const NOISY_RUNS: u64 = 24;
-
-pub struct Difference {
-    pub inputs: Vec<Tensor>,
-    pub left: Vec<Datum>,
-    pub right: Result<Vec<Datum>, OpError>,
-}
+/// How many units of the last place the right side may be off by, where the left rounds only its result.
+const LAST_PLACES: f64 = 4.0;
+/// Sides that differ by more than this in `f64` are not the same formula: one has a constant that was rounded.
+const SAME_FORMULA: f64 = 1e-12;
 
 pub enum Finding {
     Agree,
@@ -28,13 +29,17 @@ pub enum Finding {
     Differ(Difference),
 }
 
-fn floats(datum: &Datum) -> Option<Vec<f64>> {
-    datum.as_tensor().filter(|tensor| tensor.dtype().is_float())?.to_f64s().ok()
-}
-
 fn same_bits(a: &Datum, b: &Datum) -> bool {
     let same = |(a, b): (&f64, f64)| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
     a == b || a.ty() == b.ty() && floats(a).zip(floats(b)).is_some_and(|(a, b)| a.iter().zip(b).all(same))
+}
+
+/// Whether a finite float on the left has changed by more than the `share` of itself that its dtype allows.
+fn differ(left: &[Datum], right: &[Datum], share: impl Fn(DType) -> f64) -> bool {
+    left.iter().zip(right).any(|(a, b)| {
+        let Some(((ours, theirs), dtype)) = floats(a).zip(floats(b)).zip(a.ty().dtype()) else { return false };
+        ours.iter().zip(theirs).any(|(a, b)| a.is_finite() && b.is_finite() && (a - b).abs() > share(dtype) * a.abs())
+    })
 }
 
 /// The outputs and elements at which the sides are not plainly close.
@@ -56,31 +61,59 @@ fn suspects(left: &[Datum], right: &[Datum]) -> Vec<(usize, usize)> {
 }
 
 impl Problem<'_> {
-    /// Draws inputs for the given round. Most rounds give all the inputs one flavour, and the others mix them.
-    pub fn inputs(&self, graph: &Graph, round: usize, random: &mut Rng) -> Option<Vec<Tensor>> {
-        let input = |input: &rulec_ir::Input| {
-            let ty = input.declared.as_tensor()?;
-            let flavour = Flavour::ALL.get(round % 9).copied().or_else(|| random.choice(Flavour::ALL))?;
-            self.values().tensor(ty.dtype, &ty.fixed_shape()?, flavour, random)
+    /// An input whose elements the graph knows gets those.
+    pub fn inputs(&self, graph: &Graph, draw: Draw, random: &mut Rng) -> Option<Vec<Tensor>> {
+        let large = random.usize(..graph.inputs.len().max(1));
+        let input = |(at, input): (usize, &rulec_ir::Input)| {
+            let (ty, info) = (input.declared.as_tensor()?, &graph[input.value]);
+            let shape = ty.fixed_shape()?;
+            if let Some(tensor) = info.tensor() {
+                return Some(tensor.clone());
+            }
+            if let Some(scalar) = info.splat().filter(|_| ty.dtype != DType::String) {
+                return Tensor::from_bytes(
+                    ty.dtype,
+                    shape.clone(),
+                    scalar.bytes().repeat(Tensor::count(&shape)?).into(),
+                )
+                .ok();
+            }
+            let flavour = match draw {
+                Draw::All(flavour) => flavour,
+                Draw::Mixed => random.choice(Flavour::ALL)?,
+                Draw::OneLarge if at == large => Flavour::Hundreds,
+                Draw::OneLarge => Flavour::Moderate,
+            };
+            self.values().tensor(ty.dtype, &shape, flavour, random)
         };
-        graph.inputs.iter().map(input).collect()
+        graph.inputs.iter().enumerate().map(input).collect()
     }
 
     pub fn judge(&self, case: &Case, inputs: &[Tensor]) -> Finding {
         let data: Vec<Datum> = inputs.iter().cloned().map(Datum::from).collect();
         let run = |graph| match self.is_exact() {
-            true => Evaluator::new(self.library, 1).run(graph, data.clone(), Bindings::new()),
-            false => Trace::new(self.library, true).run(graph, &data),
+            true => (Evaluator::new(self.library, 1).run(graph, data.clone(), Bindings::new()), false),
+            false => {
+                let mut trace = Trace::new(self.library, true);
+                (trace.run(graph, &data), trace.loses_position)
+            }
         };
-        let left = match run(&case.left) {
-            Ok(left) => left,
-            Err(error) => return Finding::Unbound(error.0),
+        let (left, left_loses) = match run(&case.left) {
+            (Ok(left), loses) => (left, loses),
+            (Err(error), _) => return Finding::Unbound(error.to_string()),
         };
-        let right = run(&case.right);
+        let (right, right_loses) = run(&case.right);
+        if let (Ok(right), false) = (&right, self.is_exact())
+            && let Some(difference) = (self.lost_digits(case, &data, [&left, right]))
+                .or_else(|| self.new_overflow(case, &data, &left))
+                .or_else(|| self.lost_position(case, &data, [left_loses, right_loses]))
+        {
+            return Finding::Differ(difference);
+        }
         match &right {
             Ok(right) if left.iter().zip(right).all(|(a, b)| same_bits(a, b)) => return Finding::Agree,
             Ok(right) if !self.is_exact() && self.is_rounding(case, &data, &left, right) => return Finding::Agree,
-            Err(error) if error.0.contains("has no body") => return Finding::Unbound(error.0.clone()),
+            Err(error) if matches!(error.root(), OpError::NoBody(_)) => return Finding::Unbound(error.to_string()),
             _ => {}
         }
         let mut trace = Trace::new(self.library, !self.is_exact());
@@ -90,6 +123,27 @@ impl Problem<'_> {
         Finding::Differ(Difference { inputs: inputs.to_vec(), left, right })
     }
 
+    /// Both sides in their own dtypes, if the right has lost what the left kept. `wide` has them in `f64`.
+    fn lost_digits(&self, case: &Case, data: &[Datum], wide: [&[Datum]; 2]) -> Option<Difference> {
+        let run = |graph| {
+            let mut trace = Trace::new(self.library, false);
+            let outputs = trace.run(graph, data).ok()?;
+            (trace.rounding != Rounding::Unknown && !trace.undefined).then_some((outputs, trace.rounding))
+        };
+        // A `~c` says that its last digits do not matter.
+        let (left, rounding) = run(&case.left).filter(|_| case.approximate.is_empty())?;
+        let (right, _) = run(&case.right)?;
+        let last_places = match rounding {
+            Rounding::Nothing => 0.0,
+            _ if differ(wide[0], wide[1], |_| SAME_FORMULA) && self.folding_error(case, data) > 0.0 => 0.0,
+            Rounding::Result => LAST_PLACES,
+            _ => return None,
+        };
+        let inputs = data.iter().filter_map(Datum::as_tensor).cloned().collect();
+        let has_lost = differ(&left, &right, |dtype| last_places * dtype.epsilon());
+        has_lost.then_some(Difference { inputs, left, right: Ok(right) })
+    }
+
     /// The coarsest rounding among the constants that only the right side has.
     fn folding_error(&self, case: &Case, data: &[Datum]) -> f64 {
         let [old, new] = [&case.left, &case.right].map(|graph| {
@@ -97,10 +151,11 @@ impl Problem<'_> {
             trace.run(graph, data).map(|_| trace.constants).unwrap_or_default()
         });
         // A folded constant may round to one that the left side has, which then no longer has the same ones.
-        let lacks = |all: &[(DType, f64)], value: f64| all.iter().all(|(_, own)| own.to_bits() != value.to_bits());
-        let folds = old.iter().any(|(_, value)| lacks(&new, *value));
+        let [in_old, in_new] = [&old, &new].map(|all| all.iter().map(|(_, own)| own.to_bits()).collect::<HashSet<_>>());
+        let lacks = |all: &HashSet<u64>, value: f64| !all.contains(&value.to_bits());
+        let folds = old.iter().any(|(_, value)| lacks(&in_new, *value));
         let is_short = |value: f64| value.to_bits().trailing_zeros() >= 49;
-        let changed = new.iter().filter(|(_, value)| folds || (lacks(&old, *value) && !is_short(*value)));
+        let changed = new.iter().filter(|(_, value)| folds || (lacks(&in_old, *value) && !is_short(*value)));
         changed.map(|(dtype, _)| dtype.epsilon()).fold(0.0, f64::max)
     }
 
@@ -111,12 +166,11 @@ impl Problem<'_> {
             return true;
         }
         let folding = self.folding_error(case, data);
-        let elements = |outputs: &[Datum]| -> Vec<Vec<f64>> {
-            outputs
-                .iter()
-                .map(|datum| datum.as_tensor().and_then(|own| own.to_f64s().ok()).unwrap_or_default())
-                .collect()
-        };
+        // With no input, the right side was computed in its own dtypes, where terms of this size may have cancelled.
+        let constants = case.left.nodes.iter().filter(|_| data.is_empty()).filter_map(|node| node.as_constant());
+        let cancelled =
+            folding * largest(&constants.flat_map(|tensor| numbers(&tensor.clone().into())).collect::<Vec<_>>());
+        let elements = |outputs: &[Datum]| -> Vec<Vec<f64>> { outputs.iter().map(numbers).collect() };
         let read = |all: &[Vec<f64>], (output, at): (usize, usize)| all[output].get(at).copied().unwrap_or(f64::NAN);
         let plain = [elements(left), elements(right)];
         for seed in 0..NOISY_RUNS {
@@ -138,7 +192,7 @@ impl Problem<'_> {
                     }
                     *spread = spread.max((before - after).abs());
                     let [a, b] = [read(&plain[0], *place), read(&plain[1], *place)];
-                    let close = (a - b).abs() <= MARGIN * *spread + (TOLERANCE + folding) * a.abs();
+                    let close = (a - b).abs() <= MARGIN * *spread + cancelled + (TOLERANCE + folding) * a.abs();
                     !(close && a.is_finite() && b.is_finite())
                 });
             }

@@ -6,10 +6,14 @@ use rustc_hash::FxHashSet;
 
 use crate::case::{Case, fire};
 use crate::choices::{Choice, Recipe, Source, hash, recipe_of};
-use crate::generate::{Problem, Walk};
+use crate::generate::{Aim, Problem, Walk};
 
 /// Steps without progress after which a draft is given up.
 const PATIENCE: usize = 60;
+/// How many instances a search with another aim takes over.
+const INHERITED: usize = 24;
+/// Drawing this many elements of constants takes as long as a draft.
+const ELEMENTS_PER_ATTEMPT: usize = 4096;
 /// The score of a draft that was built whole.
 const BUILT: usize = 1 << 20;
 
@@ -22,6 +26,7 @@ pub struct Sample {
 
 pub struct Search<'a> {
     problem: &'a Problem<'a>,
+    pub aim: Aim,
     random: Rng,
     /// The choices of instances so far. Where instances are rare, their neighbours are the best place to look.
     found: Vec<Vec<Choice>>,
@@ -30,17 +35,37 @@ pub struct Search<'a> {
     /// How many of the attempts started from nothing, and not from an instance.
     fresh_attempts: usize,
     pub nearest: Option<Miss>,
+    /// How many of the attempts called for more elements than are generated.
+    pub too_large: usize,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(problem: &'a Problem<'a>, seed: u64) -> Search<'a> {
+    pub fn new(problem: &'a Problem<'a>, aim: Aim, seed: u64) -> Search<'a> {
         let (random, seen) = (Rng::with_seed(seed), FxHashSet::default());
-        Search { problem, random, found: vec![], seen, attempts: 0, fresh_attempts: 0, nearest: None }
+        Search {
+            problem,
+            aim,
+            random,
+            found: vec![],
+            seen,
+            attempts: 0,
+            fresh_attempts: 0,
+            nearest: None,
+            too_large: 0,
+        }
+    }
+
+    /// A search with another aim, which sets out from the instances of this one too.
+    pub fn aimed(&mut self, aim: Aim) -> Search<'a> {
+        let found = self.found.iter().rev().take(INHERITED).cloned().collect();
+        Search { found, ..Search::new(self.problem, aim, self.random.u64(..)) }
     }
 
     pub fn follow(&mut self, recipe: &Recipe) -> Sample {
-        self.attempts += 1;
-        let attempt = self.problem.attempt(Source::Sample(recipe, &mut self.random), Walk::FULL);
+        let attempt =
+            self.problem.attempt(Source::Sample(recipe, &mut self.random), Walk { aim: self.aim, ..Walk::FULL });
+        self.attempts += 1 + attempt.elements / ELEMENTS_PER_ATTEMPT;
+        self.too_large += usize::from(attempt.is_too_large);
         let (cases, score) = match attempt.draft.map(|draft| fire(self.problem, draft)) {
             Err(progress) => (vec![], progress),
             Ok(firings) => {

@@ -5,6 +5,11 @@ use fastrand::Rng;
 use rulec_dsl::{Evaluator, Form, Library};
 use rulec_ir::{Binary, Bindings, Core, DType, Datum, Graph, Node, OpError, Tensor, Unary, refuse};
 
+use crate::arithmetic::Rounding;
+
+/// The greatest `f16`.
+const MAX_POSITION: f64 = 65_504.0;
+
 /// Errors put in on purpose. How far they move a result says how far rounding can.
 pub struct Noise<'a> {
     pub random: Rng,
@@ -26,13 +31,22 @@ pub struct Trace<'a> {
     pub out_of_range: bool,
     /// The elements of the float constants that it met.
     pub constants: Vec<(DType, f64)>,
+    /// How much it has rounded, unless it is wide.
+    pub rounding: Rounding,
+    /// Finite operands that are not all constants gave an infinity in `f16`.
+    pub has_overflowed: bool,
+    /// An integer was cast to a float of 16 bits that has only a neighbour of it.
+    pub loses_position: bool,
+    /// Whether such a cast rounds, even if the trace is wide.
+    pub casts_positions: bool,
 }
 
-fn floats(datum: &Datum) -> Vec<f64> {
+/// The elements of a tensor of any real dtype, and none for other data.
+pub fn numbers(datum: &Datum) -> Vec<f64> {
     datum.as_tensor().and_then(|tensor| tensor.to_f64s().ok()).unwrap_or_default()
 }
 
-fn largest(values: &[f64]) -> f64 {
+pub fn largest(values: &[f64]) -> f64 {
     values.iter().filter(|value| value.is_finite()).fold(0.0, |most, value| value.abs().max(most))
 }
 
@@ -49,7 +63,20 @@ impl<'a> Trace<'a> {
     /// With `wide`, every float is an `f64`.
     pub fn new(library: &'a Library, wide: bool) -> Trace<'a> {
         let evaluator = Evaluator::new(library, 1);
-        Trace { library, evaluator, wide, noise: None, undefined: false, out_of_range: false, constants: vec![] }
+        let (constants, rounding) = (vec![], Rounding::Nothing);
+        Trace {
+            library,
+            evaluator,
+            wide,
+            noise: None,
+            undefined: false,
+            out_of_range: false,
+            constants,
+            rounding,
+            has_overflowed: false,
+            loses_position: false,
+            casts_positions: false,
+        }
     }
 
     fn widened(&self, datum: &Datum) -> Result<Datum, OpError> {
@@ -57,19 +84,11 @@ impl<'a> Trace<'a> {
     }
 
     pub fn run(&mut self, graph: &Graph, inputs: &[Datum]) -> Result<Vec<Datum>, OpError> {
-        let mut values: Vec<Vec<Datum>> = vec![vec![]; graph.nodes.len()];
-        for (input, datum) in graph.inputs.iter().zip(inputs) {
-            values[input.value.node.index()] = vec![self.widened(datum)?];
-        }
-        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
-            let reads: Vec<Datum> =
-                node.reads().map(|read| values[read.node.index()][read.index as usize].clone()).collect();
-            values[id.index()] = self.node(graph, node, &reads)?;
-            if values[id.index()].len() < node.results.len() {
-                refuse!("`{}` gives too few results", node.op);
-            }
-        }
-        Ok(graph.output_values().map(|value| values[value.node.index()][value.index as usize].clone()).collect())
+        let inputs: Vec<Datum> = inputs.iter().map(|datum| self.widened(datum)).collect::<Result<_, _>>()?;
+        graph.interpret_owned(inputs, |node, reads| match self.node(graph, node, &reads)? {
+            results if results.len() < node.results.len() => refuse!("`{}` gives too few results", node.op),
+            results => Ok(results),
+        })
     }
 
     fn node(&mut self, graph: &Graph, node: &Node, reads: &[Datum]) -> Result<Vec<Datum>, OpError> {
@@ -92,6 +111,7 @@ impl<'a> Trace<'a> {
                 self.primitive(core, reads, folded.map_or(0.0, DType::epsilon))
             }
             _ => {
+                self.rounding = Rounding::Unknown;
                 let narrow = node.reads().zip(reads).map(|(read, datum)| as_float(datum, graph[read].ty.dtype()));
                 let results = self.evaluator.node(node, narrow.collect::<Result<_, _>>()?, &Bindings::new())?;
                 // These were rounded in their own dtype, as a folded constant is.
@@ -110,8 +130,8 @@ impl<'a> Trace<'a> {
     /// A region computes in its own dtypes, where terms as large as any that it reads may have cancelled.
     fn blurred(&mut self, result: Datum, reads: &[Datum], dtype: DType) -> Datum {
         let (Some(noise), Some(tensor)) = (&mut self.noise, result.as_tensor()) else { return result };
-        let error = dtype.epsilon() * largest(&reads.iter().flat_map(floats).collect::<Vec<_>>());
-        let elements = floats(&result).into_iter().map(|element| element + (noise.random.f64() - 0.5) * error);
+        let error = dtype.epsilon() * largest(&reads.iter().flat_map(numbers).collect::<Vec<_>>());
+        let elements = numbers(&result).into_iter().map(|element| element + (noise.random.f64() - 0.5) * error);
         Tensor::new(tensor.shape().to_vec(), elements.collect()).into()
     }
 
@@ -140,12 +160,33 @@ impl<'a> Trace<'a> {
             matches!(core, Core::Cast { to } if self.wide && to.is_float()).then_some(Core::Cast { to: DType::F64 });
         let operands: Vec<_> = reads.iter().cloned().map(Some).collect();
         let mut results = widened.as_ref().unwrap_or(core).eval(&operands, &[], &mut self.evaluator)?;
+        if !self.wide && self.rounding != Rounding::Unknown {
+            let so_far = self.rounding;
+            self.rounding = so_far.after(core, reads, &results[0], || self.widely(core, reads));
+        }
         let on_floats = reads.first().and_then(Datum::as_tensor).is_some_and(|tensor| tensor.dtype().is_float());
+        if !self.wide && folding == 0.0 && self.overflows(core, reads, &results[0]) {
+            self.has_overflowed = true;
+        }
         match core {
-            Core::Binary(Binary::Div | Binary::Rem) if !on_floats => self.undefined |= floats(&reads[1]).contains(&0.0),
+            Core::Cast { to: to @ (DType::F16 | DType::BF16) }
+                if self.wide && reads[0].ty().dtype().is_some_and(DType::is_int) =>
+            {
+                let rounded = as_float(&as_float(&results[0], Some(*to))?, Some(DType::F64))?;
+                // One that is out of range is an overflow, which a rounding rule may add or take away.
+                if rounded != results[0] && numbers(&rounded).iter().all(|value| value.abs() <= MAX_POSITION) {
+                    self.loses_position = true;
+                    if self.casts_positions {
+                        results[0] = rounded;
+                    }
+                }
+            }
+            Core::Binary(Binary::Div | Binary::Rem) if !on_floats => {
+                self.undefined |= numbers(&reads[1]).contains(&0.0)
+            }
             Core::Cast { to } if on_floats && let Some((least, most)) = to.int_range() => {
                 let fits = |value: &f64| value.is_finite() && (least..=most).contains(&(*value as i128));
-                self.undefined |= !floats(&reads[0]).iter().all(fits);
+                self.undefined |= !numbers(&reads[0]).iter().all(fits);
             }
             Core::Unary(Unary::Neg | Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round)
             | Core::Binary(Binary::Min | Binary::Max) => {}
@@ -164,10 +205,25 @@ impl<'a> Trace<'a> {
         Ok(results)
     }
 
+    fn overflows(&mut self, core: &Core, reads: &[Datum], result: &Datum) -> bool {
+        let is_narrow = result.as_tensor().is_some_and(|tensor| tensor.dtype() == DType::F16 && !tensor.all_finite());
+        is_narrow
+            && self.widely(core, reads).is_ok_and(|wide| {
+                numbers(result).iter().zip(numbers(&wide)).any(|(own, wide)| own.is_infinite() && wide.is_finite())
+            })
+    }
+
+    /// The result of a primitive, were its floats all `f64`.
+    fn widely(&mut self, core: &Core, reads: &[Datum]) -> Result<Datum, OpError> {
+        let operands = reads.iter().map(|read| as_float(read, Some(DType::F64)).map(Some));
+        let core = if matches!(core, Core::Cast { .. }) { &Core::Cast { to: DType::F64 } } else { core };
+        Ok(core.eval(&operands.collect::<Result<Vec<_>, _>>()?, &[], &mut self.evaluator)?.remove(0))
+    }
+
     /// Looks at the result of arithmetic that rounds, and adds the noise.
     fn rounded(&mut self, core: &Core, reads: &[Datum], result: &Datum, folding: f64) -> Datum {
         let (Some(noise), Some(tensor)) = (&mut self.noise, result.as_tensor()) else { return result.clone() };
-        let (operands, mut elements) = (reads.iter().map(floats).collect::<Vec<_>>(), floats(result));
+        let (operands, mut elements) = (reads.iter().map(numbers).collect::<Vec<_>>(), numbers(result));
         let grows = matches!(
             core,
             Core::Unary(Unary::Exp | Unary::Sinh | Unary::Cosh) | Core::Binary(Binary::Mul | Binary::Div | Binary::Pow)

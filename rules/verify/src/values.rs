@@ -1,8 +1,9 @@
 //! The elements of inputs and constants.
 
 use fastrand::Rng;
-use rulec_ir::{DType, Tensor};
+use rulec_ir::{DType, Datum, Tensor};
 
+use crate::generate::Aim;
 use crate::vocabulary::Vocabulary;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,12 +19,65 @@ pub enum Flavour {
     Large,
     /// Any bits. In a rounding rule floats stay moderate, since overflow is no fault there.
     Wild,
+    /// No two are equal, as far as the dtype allows, so no element can be moved unseen.
+    Distinct,
+    /// Each is greater than the one before, so the greatest is the last.
+    Rising,
+    /// Integers at the top of their range, so that sums overflow early. Floats are positive.
+    Highest,
+    /// Neighbouring integers just past those that a narrow dtype holds. Floats are moderate.
+    Crowded,
+    /// Floats of one sign whose squares overflow `f16`.
+    Hundreds,
+}
+
+/// How the inputs of one run are drawn.
+#[derive(Clone, Copy)]
+pub enum Draw {
+    All(Flavour),
+    /// Each has a flavour of its own.
+    Mixed,
+    /// One is in the hundreds, and the others are moderate.
+    OneLarge,
+}
+
+impl Draw {
+    const PLAIN: [Draw; 12] = {
+        use {Draw::*, Flavour::*};
+        [
+            All(Distinct),
+            All(Moderate),
+            All(Positive),
+            All(Whole),
+            All(Own),
+            All(Special),
+            All(Large),
+            All(Wild),
+            All(Crowded),
+            OneLarge,
+            Mixed,
+            Mixed,
+        ]
+    };
+    const AIMED: [Draw; 6] = {
+        use {Draw::*, Flavour::*};
+        [All(Distinct), All(Highest), All(Rising), All(Whole), OneLarge, Mixed]
+    };
+    pub const IN_PLACE: [Draw; 7] = {
+        use {Draw::*, Flavour::*};
+        [All(Distinct), All(Rising), All(Highest), All(Whole), OneLarge, All(Crowded), All(Moderate)]
+    };
+
+    /// Those that show most come first.
+    pub fn of(aim: Aim) -> &'static [Draw] {
+        if aim == Aim::Plain { &Draw::PLAIN } else { &Draw::AIMED }
+    }
 }
 
 impl Flavour {
-    pub const ALL: [Flavour; 7] = {
+    pub const ALL: [Flavour; 10] = {
         use Flavour::*;
-        [Moderate, Positive, Whole, Own, Special, Large, Wild]
+        [Moderate, Positive, Whole, Own, Special, Large, Wild, Distinct, Highest, Crowded]
     };
 }
 
@@ -32,15 +86,47 @@ pub struct Values<'a> {
     pub exact: bool,
 }
 
+pub fn floats(datum: &Datum) -> Option<Vec<f64>> {
+    datum.as_tensor().filter(|tensor| tensor.dtype().is_float())?.to_f64s().ok()
+}
+
 pub fn filled(dtype: DType, shape: &[usize], value: f64) -> Option<Tensor> {
     Tensor::new(shape.to_vec(), vec![value; Tensor::count(shape)?]).cast(dtype).ok()
+}
+
+/// Rising values. Floats lie from -3 to 3, and none is 0. Narrow integers span their range, and others start near 0.
+fn steps(dtype: DType, count: usize, random: &mut Rng) -> Vec<f64> {
+    let (least, span) = match dtype.int_range() {
+        None => (-3.0, 6.0),
+        Some((least, most)) if most - least < count.max(256) as i128 => (least as f64, (most - least + 1) as f64),
+        Some(_) => (f64::from(random.u8(..2)), count as f64),
+    };
+    let value = |at: usize| least + span * (at as f64 + 0.1 + 0.8 * random.f64()) / count as f64;
+    (0..count).map(value).map(|value| if dtype.is_int() { value.floor() } else { value }).collect()
 }
 
 impl Values<'_> {
     pub fn tensor(&self, dtype: DType, shape: &[usize], flavour: Flavour, random: &mut Rng) -> Option<Tensor> {
         let elements = 0..Tensor::count(shape)?;
         let wide = if dtype == DType::Bool {
-            Tensor::new(shape.to_vec(), elements.map(|_| random.u8(..2)).collect())
+            Tensor::new(
+                shape.to_vec(),
+                elements.map(|_| random.u8(..2) | u8::from(flavour == Flavour::Highest)).collect(),
+            )
+        } else if matches!(flavour, Flavour::Distinct | Flavour::Rising) {
+            let mut steps = steps(dtype, elements.len(), random);
+            if flavour == Flavour::Distinct {
+                random.shuffle(&mut steps);
+            }
+            Tensor::new(shape.to_vec(), steps)
+        } else if flavour == Flavour::Hundreds && dtype.is_float() {
+            let sign = if random.bool() { 1.0 } else { -1.0 };
+            Tensor::new(shape.to_vec(), elements.map(|_| sign * 256.0 * (1.0 + random.f64())).collect())
+        } else if let (Flavour::Crowded, Some((_, most))) = (flavour, dtype.int_range()) {
+            let edges =
+                [127, 255, 2047, 32_767, 65_535, 1 << 24].map(|edge: i64| edge.min(most.min(1 << 30) as i64 - 4));
+            let edge = edges[random.usize(..edges.len())];
+            Tensor::new(shape.to_vec(), elements.map(|_| edge + random.i64(0..5)).collect())
         } else if let Some(range) = dtype.int_range() {
             Tensor::new(shape.to_vec(), elements.map(|_| self.integer(range, flavour, random)).collect())
         } else {
@@ -51,7 +137,6 @@ impl Values<'_> {
 
     fn integer(&self, (least, most): (i128, i128), flavour: Flavour, random: &mut Rng) -> i64 {
         match flavour {
-            Flavour::Moderate => random.i64(if least < 0 { -9..10 } else { 0..10 }),
             Flavour::Positive => random.i64(1..5),
             Flavour::Whole => random.i64(if least < 0 { -1..2 } else { 0..2 }),
             Flavour::Own => {
@@ -62,13 +147,15 @@ impl Values<'_> {
             Flavour::Special => [least, least + 1, most, most - 1, most / 2 + 1, 0, 1, -1][random.usize(..8)] as i64,
             Flavour::Large => random.i64(-1000..1000),
             Flavour::Wild => random.i64(..) >> random.u32(..64),
+            Flavour::Highest => (most - i128::from(random.u8(..2))) as i64,
+            _ => random.i64(if least < 0 { -9..10 } else { 0..10 }),
         }
     }
 
     fn float(&self, dtype: DType, flavour: Flavour, random: &mut Rng) -> f64 {
         let sign = if random.bool() { 1.0 } else { -1.0 };
         match flavour {
-            Flavour::Positive => 0.25 + 2.0 * random.f64(),
+            Flavour::Positive | Flavour::Highest => 0.25 + 2.0 * random.f64(),
             Flavour::Whole => sign * f64::from(random.u8(..4)),
             Flavour::Own => {
                 let own = random.choice(&self.vocabulary.numbers).copied().unwrap_or(1.0);
@@ -87,7 +174,7 @@ impl Values<'_> {
                 let exponent = [least, least + 8, most, random.i32(least..most), random.i32(-30..64)];
                 sign * (1.0 + random.f64()) * f64::from(exponent[random.usize(..5)]).exp2()
             }
-            Flavour::Moderate | Flavour::Wild => sign * (0.05 + 3.0 * random.f64()),
+            _ => sign * (0.05 + 3.0 * random.f64()),
         }
     }
 }

@@ -31,6 +31,10 @@ impl Vocabulary {
             let text = lines.filter(|line| !line.trim_start().starts_with("//")).join("\n");
             let quoted = text.split('"').skip(1).step_by(2);
             found.strings.extend(quoted.filter(|text| !text.is_empty() && !text.contains(' ')).map(String::from));
+            // The name of a user's op has dots in it, so it is no word.
+            let own_ops = library.user_files().iter().flat_map(|&file| library.items(file));
+            let own_ops = own_ops.filter(|op| op.kind == ItemKind::Op && text.contains(op.name.as_str()));
+            items.extend(own_ops.filter(|op| !items.contains(op)).collect_vec());
             for word in found.read(&text) {
                 let used = library.resolve(key.file, Namespace::Callable, word.as_str().into());
                 items.extend(used.filter(|used| used.kind != ItemKind::Op && !items.contains(used)));
@@ -63,6 +67,17 @@ impl Vocabulary {
             rest = &rest[end..];
         }
         words
+    }
+
+    /// Its integers that could be a size or a count worth aiming at.
+    pub fn sizes(&self, most: usize) -> Vec<usize> {
+        let sizes = self.integers.iter().filter_map(|&size| usize::try_from(size).ok());
+        sizes.filter(|size| (2..=most.min(i32::MAX as usize)).contains(size)).collect()
+    }
+
+    /// Whether it names an integer of 16 bits, or picks the dtype of a cast by its width.
+    pub fn has_short_integers(&self) -> bool {
+        self.has_any(&["i16", "u16"]) || self.has_any(&["Cast", "CastLike"]) && self.has_any(&["bits"])
     }
 
     pub fn has_any(&self, words: &[&str]) -> bool {

@@ -9,7 +9,7 @@ use std::thread;
 
 use bytes::Bytes;
 use rulec_dsl::Library;
-use rulec_formats::windowed;
+use rulec_formats::Files;
 use twox_hash::XxHash3_128;
 
 /// How much a thread digests at a time, and so how much of a mapped file it holds in memory.
@@ -62,14 +62,14 @@ pub fn of_bytes(bytes: &[u8]) -> u128 {
 }
 
 /// Reads every byte, on several threads if there are many, and leaves no mapped page in this process's memory.
-pub fn of_blocks(blocks: &[Bytes]) -> u128 {
+pub fn of_blocks(blocks: &[Bytes], files: &Files) -> u128 {
     let starts = |block: &Bytes| (0..block.len()).step_by(PIECE);
     let pieces: Vec<(&Bytes, usize, OnceLock<u128>)> =
         blocks.iter().flat_map(|block| starts(block).map(move |start| (block, start, OnceLock::new()))).collect();
     let next = AtomicUsize::new(0);
     let work = || {
         while let Some((block, start, digest)) = pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
-            digest.get_or_init(|| of_bytes(&windowed(block.slice(*start..block.len().min(start + PIECE)))));
+            digest.get_or_init(|| of_bytes(&files.windowed(block.slice(*start..block.len().min(start + PIECE)))));
         }
     };
     let lengths: Vec<usize> = blocks.iter().map(Bytes::len).collect();
@@ -89,6 +89,7 @@ mod tests {
 
     #[test]
     fn every_piece_and_every_boundary_counts() {
+        let of_blocks = |blocks: &[Bytes]| of_blocks(blocks, &Files::default());
         let zeros = vec![0u8; 3 * PIECE + 5];
         let whole = of_blocks(&[zeros.clone().into()]);
         assert_eq!(whole, of_blocks(&[zeros.clone().into()]));

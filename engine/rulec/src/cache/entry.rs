@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use bytes::Bytes;
-use rulec_formats::windowed;
+use rulec_formats::Files;
 use rulec_ir::with_blocks;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,7 @@ pub struct Entry {
 
 impl Entry {
     /// What lies within `shared`, such as a model's own weights, is referred to and not stored.
-    pub fn new(key: Key, value: &impl Serialize, shared: &[Bytes]) -> io::Result<Entry> {
+    pub fn new(key: Key, value: &impl Serialize, shared: &[Bytes], files: &Files) -> io::Result<Entry> {
         let (text, blocks) = detach(value)?;
         let sources: BTreeMap<usize, usize> = shared.iter().map(|block| block.as_ptr().addr()).zip(0..).collect();
         let (mut stored, mut numbers) = (vec![], HashMap::new());
@@ -65,7 +65,7 @@ impl Entry {
         };
         let places = blocks.iter().map(place).collect();
         let lengths = stored.iter().map(Bytes::len).collect();
-        let index = Index { text: &text, places, lengths, digest: digest::of_blocks(&stored) };
+        let index = Index { text: &text, places, lengths, digest: digest::of_blocks(&stored, files) };
         let index = postcard::to_allocvec(&index).map_err(io::Error::other)?;
         let head = [key.0, digest::of_bytes(&index), index.len() as u128].map(u128::to_le_bytes).concat();
         stored.insert(0, [head, index].concat().into());
@@ -104,7 +104,7 @@ impl Entry {
 }
 
 /// `None` unless `file` is a whole and unchanged entry for `key`. Its blocks stay in the file.
-pub fn read<T: DeserializeOwned>(file: &Bytes, key: Key, shared: &[Bytes]) -> Option<T> {
+pub fn read<T: DeserializeOwned>(file: &Bytes, key: Key, shared: &[Bytes], files: &Files) -> Option<T> {
     let &[found, checksum, length] = file.get(..HEAD)?.as_chunks().0 else { return None };
     let [found, checksum, length] = [found, checksum, length].map(u128::from_le_bytes);
     let index = file[HEAD..].get(..length.try_into().ok()?)?;
@@ -114,24 +114,24 @@ pub fn read<T: DeserializeOwned>(file: &Bytes, key: Key, shared: &[Bytes]) -> Op
     let mut end = HEAD + index.len();
     let Index { text, places, lengths, digest } = postcard::from_bytes(index).ok()?;
     let next = |length: usize| {
-        let block = part(file, end.next_multiple_of(ALIGNMENT), length)?;
+        let block = part(file, end.next_multiple_of(ALIGNMENT), length, files)?;
         end = end.next_multiple_of(ALIGNMENT) + length;
         Some(block)
     };
     let stored = lengths.into_iter().map(next).collect::<Option<Vec<Bytes>>>()?;
-    if digest != digest::of_blocks(&stored) {
+    if digest != digest::of_blocks(&stored, files) {
         return None;
     }
     let block = |place| match place {
         Place::Stored(number) => stored.get(number).cloned(),
-        Place::Shared { block, start, length } => part(shared.get(block)?, start, length),
+        Place::Shared { block, start, length } => part(shared.get(block)?, start, length, files),
     };
     with_blocks(places.into_iter().map(block).collect::<Option<_>>()?, || postcard::from_bytes(text).ok()).0
 }
 
-fn part(bytes: &Bytes, start: usize, length: usize) -> Option<Bytes> {
+fn part(bytes: &Bytes, start: usize, length: usize, files: &Files) -> Option<Bytes> {
     let end = start.checked_add(length).filter(|&end| end <= bytes.len())?;
-    Some(windowed(bytes.slice(start..end)))
+    Some(files.windowed(bytes.slice(start..end)))
 }
 
 #[cfg(test)]
@@ -151,8 +151,8 @@ mod tests {
     fn no_damage_gives_another_value() {
         let strings = Tensor::from_strings(vec![2], vec!["a".into(), "bc".into()]);
         let value = vec![Tensor::vector((0..300).collect::<Vec<i32>>()), Tensor::scalar(1.5f32), strings];
-        let file = bytes_of(&Entry::new(Key(7), &value, &[]).unwrap());
-        let read = |file: Vec<u8>, key| read::<Vec<Tensor>>(&file.into(), Key(key), &[]);
+        let file = bytes_of(&Entry::new(Key(7), &value, &[], &Files::default()).unwrap());
+        let read = |file: Vec<u8>, key| read::<Vec<Tensor>>(&file.into(), Key(key), &[], &Files::default());
         assert_eq!((read(file.clone(), 7), read(file.clone(), 8)), (Some(value.clone()), None));
         let mut harmless = 0;
         for at in 0..file.len() {
@@ -171,8 +171,8 @@ mod tests {
         let (model, own) = (Bytes::from((0..=255).cycle().take(9000).collect::<Vec<u8>>()), Bytes::from(vec![1; 5000]));
         let tensor = |bytes: Bytes| Tensor::from_bytes(DType::U8, vec![bytes.len()], bytes).unwrap();
         let value = vec![tensor(model.slice(100..8000)), tensor(own.clone()), tensor(own)];
-        let file = bytes_of(&Entry::new(Key(7), &value, std::slice::from_ref(&model)).unwrap());
+        let file = bytes_of(&Entry::new(Key(7), &value, std::slice::from_ref(&model), &Files::default()).unwrap());
         assert!(file.len() < 5500, "{}", file.len());
-        assert_eq!(read(&file.into(), Key(7), &[Bytes::copy_from_slice(&model)]), Some(value));
+        assert_eq!(read(&file.into(), Key(7), &[Bytes::copy_from_slice(&model)], &Files::default()), Some(value));
     }
 }

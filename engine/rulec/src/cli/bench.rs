@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use rulec_runtime::{Peak, Timing};
 use serde_json::{Value, json};
 
-use super::arguments::Bench;
-use super::data::DataSet;
+use super::commands::Bench;
 use super::terminal::print;
-use crate::{Error, Memory, Session, SessionOptions};
+use crate::tools::{DataSet, Peak, peak};
+use crate::{Error, Memory, Session, Timing, Traffic};
 
 /// The times of one data set.
 struct Measurement {
@@ -59,7 +58,7 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
             "compile_ms": compile_ms,
             "first_result_ms": first_result.map(milliseconds),
             "memory": measurements.iter().map(|set| set.memory.clone()).collect::<Value>(),
-            "cached": session.cached,
+            "cached": session.is_cached(),
             "compilations": statistics.compilations,
             "kernels": statistics.kernels,
             "fallback_ops": statistics.fallback_ops,
@@ -75,7 +74,7 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
         }
         return print(&format!("{report}\n"));
     }
-    let origin = if session.cached { ", from the cache" } else { "" };
+    let origin = if session.is_cached() { ", from the cache" } else { "" };
     let mut text = format!(
         "compile       {compile_ms:.1} ms{origin}\ncompilations  {}\nkernels       {}\nfallback ops  {}\n",
         statistics.compilations, statistics.kernels, statistics.fallback_ops
@@ -89,18 +88,6 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
         text += &table(&set.kernels, peak);
     }
     print(&text)
-}
-
-/// Only the CPU's is measured.
-fn peak(options: &SessionOptions) -> Result<Option<Peak>, Error> {
-    match options.device {
-        #[cfg(feature = "llvm")]
-        crate::Device::Cpu => {
-            use rulec_runtime::cpu::Target;
-            Ok(Some(Peak::measure(Target::chosen(options.cpu.as_deref(), Target::named)?, options.thread_count())?))
-        }
-        _ => Ok(None),
-    }
 }
 
 /// What each device allocates and copies in one warm run.
@@ -120,8 +107,8 @@ fn memory_of_a_run(session: &Session, set: &DataSet) -> Result<Vec<Value>, Error
 }
 
 fn time(session: &Session, set: &DataSet, profile: Option<&mut Vec<Timing>>) -> Result<Duration, Error> {
-    let (inputs, start) = (set.inputs.clone(), Instant::now());
-    session.inner.run(inputs, profile).map_err(|error| set.blame(error))?;
+    let start = Instant::now();
+    set.run(session, profile)?;
     Ok(start.elapsed())
 }
 
@@ -133,7 +120,7 @@ fn profile(session: &Session, set: &DataSet, runs: u32) -> Result<Vec<Kernel>, E
         time(session, set, Some(&mut timings))?;
         for timing in timings {
             kernels
-                .entry((timing.label.clone(), timing.flops, timing.bytes))
+                .entry((timing.label.clone(), timing.flops, timing.bytes, timing.blocks))
                 .and_modify(|kernel: &mut Kernel| {
                     kernel.launches += 1;
                     kernel.total.time += timing.time;
@@ -154,8 +141,22 @@ fn profile(session: &Session, set: &DataSet, runs: u32) -> Result<Vec<Kernel>, E
 
 impl Kernel {
     fn json(&self) -> Value {
-        let Timing { label, flops, bytes, time, .. } = &self.total;
-        json!({ "label": label, "launches": self.launches, "ms": milliseconds(*time), "flops": flops, "bytes": bytes })
+        let (Timing { label, flops, bytes, time, blocks, .. }, launches) = (&self.total, self.launches);
+        let mut entry =
+            json!({ "label": label, "launches": launches, "ms": milliseconds(*time), "flops": flops, "bytes": bytes });
+        if let Some(blocks) = *blocks {
+            entry["blocks"] = blocks.into();
+        }
+        if let Some((moved, coalesced)) = self.traffic() {
+            (entry["moved_bytes"], entry["coalesced"]) = (moved.into(), coalesced.into());
+        }
+        entry
+    }
+
+    /// The bytes that its launches moved, and the share of them that coalesced.
+    fn traffic(&self) -> Option<(u64, f64)> {
+        let Traffic { bytes, coalesced_bytes, .. } = self.total.traffic?;
+        Some((bytes * self.launches as u64, if bytes == 0 { 1.0 } else { coalesced_bytes as f64 / bytes as f64 }))
     }
 }
 
@@ -165,20 +166,25 @@ fn table(kernels: &[Kernel], peak: Option<Peak>) -> String {
     }
     let nanoseconds = |time: Duration| time.as_nanos().max(1) as f64;
     let whole = nanoseconds(kernels.iter().map(|kernel| kernel.total.time).sum());
-    let row = |Kernel { launches, total }: &Kernel| {
+    let is_on_gpu = kernels.iter().any(|kernel| kernel.total.blocks.is_some());
+    let row = |kernel @ Kernel { launches, total }: &Kernel| {
         let (ms, share) = (milliseconds(total.time), 100.0 * nanoseconds(total.time) / whole);
         let [flops, bytes] = [total.flops, total.bytes].map(|amount| amount as f64 / nanoseconds(total.time));
-        let of_peak =
-            |rate: f64, most: Option<f64>| most.map_or("-".into(), |most| format!("{:.0}%", 100.0 * rate / most));
-        let (compute, memory) =
-            (of_peak(flops, peak.map(|peak| peak.flops)), of_peak(bytes, peak.map(|peak| peak.bytes)));
-        format!(
-            "{ms:10.3} {share:5.1}% {launches:8} {flops:8.1} {compute:>7} {bytes:7.1} {memory:>7}  {}\n",
-            total.label
-        )
+        let percent = |share: Option<f64>| share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
+        let rates = if is_on_gpu {
+            let blocks = total.blocks.map_or("-".into(), |blocks| blocks.to_string());
+            let moved = kernel.traffic().map_or("-".into(), |(bytes, _)| format!("{:.2}", bytes as f64 / 1e6));
+            let coalesced = percent(kernel.traffic().map(|(_, share)| share));
+            format!("{flops:8.1} {bytes:7.1} {blocks:>7} {moved:>8} {coalesced:>9}")
+        } else {
+            let compute = percent(peak.map(|peak| flops / peak.flops));
+            format!("{flops:8.1} {compute:>7} {bytes:7.1} {:>7}", percent(peak.map(|peak| bytes / peak.bytes)))
+        };
+        format!("{ms:10.3} {share:5.1}% {launches:8} {rates}  {}\n", total.label)
     };
-    "        ms  share launches  GFLOP/s of peak    GB/s of peak  kernel\n".to_string()
-        + &kernels.iter().map(row).collect::<String>()
+    let rates =
+        if is_on_gpu { "GFLOP/s    GB/s  blocks MB moved coalesced" } else { "GFLOP/s of peak    GB/s of peak" };
+    format!("        ms  share launches  {rates}  kernel\n") + &kernels.iter().map(row).collect::<String>()
 }
 
 fn milliseconds(time: Duration) -> f64 {

@@ -1,9 +1,8 @@
 //! The examples that end each command's help, and shell completions.
 
-use clap::{Args, CommandFactory};
-use clap_complete::Shell;
+use clap::CommandFactory;
 
-use super::arguments::CommandLine;
+use super::commands::{CommandLine, Completions};
 use super::terminal::print;
 use crate::Error;
 
@@ -23,6 +22,9 @@ const EXAMPLES: &[&str] = &[
     "opt model.onnx -o small.onnx",
     "opt model.onnx -o small.onnx --rules mine.rules --validate",
     "opt model.onnx -o fixed.onnx --dim batch=1",
+    "opt model.onnx -o fused.onnx --target onnxruntime",
+    "compare model.onnx small.onnx",
+    "compare saved_model/ model.onnx --data test_data_set_0 --tolerance 1e-3",
     "run model.onnx --input input_ids=ids.npy",
     "run saved_model/ --data test_data_set_0 --out results",
     "bench model.onnx --dim batch=1 --dim sequence=128 --threads 2 --profile",
@@ -36,11 +38,6 @@ const EXAMPLES: &[&str] = &[
     "explain model.onnx --rules mine.rules --rule my_gelu",
     "completions bash > ~/.local/share/bash-completion/completions/rulec",
 ];
-
-#[derive(Args)]
-pub struct Completions {
-    shell: Shell,
-}
 
 fn listed<'a>(examples: impl Iterator<Item = &'a str>) -> String {
     examples.fold("Examples:".into(), |text, example| format!("{text}\n  rulec {example}"))

@@ -14,7 +14,7 @@ pub fn stop_cleanly() {
     };
     let _ = thread::Builder::new().name("rulec-signals".into()).spawn(move || {
         for signal in &mut signals {
-            rulec_formats::discard_unfinished(|| {
+            crate::tools::discard_unfinished(|| {
                 super::progress::end();
                 let _ = emulate_default_handler(signal);
             });

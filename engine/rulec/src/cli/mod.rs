@@ -1,44 +1,28 @@
-//! The command line: one module for each command.
+//! The command line: from arguments to text. It uses only the public API.
 
-mod arguments;
-mod around;
 mod bench;
-mod bless;
-mod build;
-mod cache;
-mod check;
-mod checks;
-mod data;
-mod devices;
-mod doc;
-mod explain;
-mod fmt;
+mod commands;
+mod compare;
+mod flags;
 mod help;
-mod inspect;
 mod interrupt;
-mod loss;
-mod lsp;
-mod opt;
-mod page;
-mod placing;
+mod machine;
+mod models;
 mod progress;
+mod rules;
 mod run;
 mod terminal;
-mod test;
-mod verify;
-mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::thread;
 use std::time::Instant;
+use std::{io, thread};
 
 use clap::FromArgMatches;
-use rulec_ir::OpError;
-use rulec_runtime::STACK_SIZE;
 
-use crate::Error;
-use arguments::{Command, CommandLine};
+use crate::tools::{self, STACK_SIZE};
+use crate::{Error, ErrorKind};
+use commands::{Command, CommandLine};
 
 /// Runs the `rulec` command, and handles the process's signals from then on. The first word is its name.
 pub fn command_line(words: Vec<OsString>) -> ExitCode {
@@ -50,33 +34,32 @@ pub fn command_line(words: Vec<OsString>) -> ExitCode {
     let outcome = match worker.spawn(move || execute(command, started)).map(thread::JoinHandle::join) {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(panic)) => std::panic::resume_unwind(panic),
-        Err(error) => Err(OpError(format!("cannot start a thread: {error}")).into()),
+        Err(error) => Err(Error::new(ErrorKind::Limit, format!("cannot start a thread: {error}"))),
     };
     progress::end();
-    outcome.unwrap_or_else(|error| {
-        terminal::report(&error);
-        ExitCode::FAILURE
-    })
+    if outcome.inspect_err(terminal::report).unwrap_or(false) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn execute(command: Command, started: Instant) -> Result<ExitCode, Error> {
+/// Says whether the command succeeded.
+fn execute(command: Command, started: Instant) -> Result<bool, Error> {
     match command {
-        Command::Check(arguments) => return check::check(&arguments),
-        Command::Test(arguments) => return test::test(&arguments),
-        Command::Verify(arguments) => return verify::verify(&arguments),
-        Command::Fmt(arguments) => return fmt::fmt(&arguments),
-        Command::Lsp(_) => return lsp::lsp(),
-        Command::Watch(arguments) => watch::watch(&arguments)?,
-        Command::Doc(arguments) => doc::doc(&arguments)?,
-        Command::Opt(arguments) => opt::opt(&arguments)?,
+        Command::Check(arguments) => return rules::check(arguments),
+        Command::Test(arguments) => return rules::test(arguments),
+        Command::Verify(arguments) => return rules::verify(arguments),
+        Command::Compare(arguments) => return compare::compare(arguments),
+        Command::Fmt(arguments) => return tools::format(&arguments.paths, arguments.check, &mut terminal::listen),
+        Command::Lsp(_) => tools::serve_editor(io::stdin().lock(), io::stdout().lock())?,
+        Command::Watch(arguments) => rules::watch(arguments)?,
+        Command::Doc(arguments) => terminal::print(&tools::reference(arguments.name.as_deref(), &arguments.rules)?)?,
+        Command::Opt(arguments) => models::opt(arguments)?,
+        Command::Build(arguments) => models::build(arguments)?,
+        Command::Inspect(arguments) => models::inspect(arguments)?,
+        Command::Explain(arguments) => models::explain(arguments)?,
         Command::Run(arguments) => run::run(&arguments)?,
         Command::Bench(arguments) => bench::bench(&arguments, started)?,
-        Command::Build(arguments) => build::build(&arguments)?,
-        Command::Cache(arguments) => cache::cache(&arguments)?,
-        Command::Devices(arguments) => devices::devices(&arguments)?,
-        Command::Inspect(arguments) => inspect::inspect(&arguments)?,
-        Command::Explain(arguments) => explain::explain(&arguments)?,
+        Command::Cache(arguments) => machine::cache(arguments)?,
+        Command::Devices(arguments) => machine::devices(arguments)?,
         Command::Completions(arguments) => help::completions(&arguments)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(true)
 }

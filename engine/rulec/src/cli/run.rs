@@ -1,29 +1,61 @@
-//! `rulec run`.
+//! `rulec run`, and the session that `rulec bench` runs too.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use rulec_formats::onnx;
-use rulec_ir::{DType, Datum, Graph, Tensor, refuse};
 
-use super::arguments::Run;
-use super::terminal::print;
-use crate::Error;
-use crate::error::plain;
+use super::commands::Run;
+use super::flags::Execution;
+use super::models::screen;
+use super::progress;
+use super::terminal::{print, tell, warn};
+use crate::tools::{DataSet, data_sets, write_outputs};
+use crate::{DType, Datum, Error, ErrorKind, Jit, Model, Session, Tensor};
 
 /// A tensor with no more elements than this is shown in full.
 const SHOWN: usize = 8;
 
+impl Execution {
+    pub fn session(&self) -> Result<Session, Error> {
+        let model = Model::load(&self.source.model, &screen(&self.passes, &self.source)?)?;
+        progress::doing("compiling");
+        let session = model.session(&self.session_options())?;
+        progress::doing("running");
+        session.report().filter(|_| !self.is_lazy()).into_iter().for_each(warn);
+        Ok(session)
+    }
+
+    fn is_lazy(&self) -> bool {
+        self.placing.options().jit == Jit::Lazy
+    }
+
+    /// Says what has been compiled since the last call.
+    pub fn log(&self, session: &Session) {
+        session.take_compile_log().iter().filter(|_| self.log_compiles).for_each(|line| tell(&format!("{line}\n")));
+    }
+
+    /// Says what a lazy session had not yet found out when it opened.
+    pub fn finish(&self, session: &Session) -> Result<(), Error> {
+        session.wait_until_compiled()?;
+        session.report().filter(|_| self.is_lazy()).into_iter().for_each(warn);
+        self.log(session);
+        Ok(())
+    }
+
+    pub fn data_sets(&self, session: &Session) -> Result<Vec<DataSet<'_>>, Error> {
+        data_sets(session, &self.data, &self.inputs, self.seed.unwrap_or(0))
+    }
+}
+
 pub fn run(arguments: &Run) -> Result<(), Error> {
     let folders = arguments.out.as_ref().map(|out| out_folders(out, &arguments.execution.data)).transpose()?;
     let session = arguments.execution.session()?;
-    let (sets, graph) = (arguments.execution.data_sets(&session)?, session.inner.graph());
+    let sets = arguments.execution.data_sets(&session)?;
     for (index, set) in sets.iter().enumerate() {
-        let outputs = session.inner.run(set.inputs.clone(), None).map_err(|error| set.blame(error))?;
+        let outputs = set.run(&session, None)?;
         arguments.execution.log(&session);
         if let Some(folders) = &folders {
-            write_outputs(&folders[index], graph, &outputs)?;
+            write_outputs(&session, &folders[index], &outputs)?;
         }
         let heading = set.folder.filter(|_| sets.len() > 1).map(|folder| format!("{}\n", folder.display()));
         let indent = if heading.is_some() { "  " } else { "" };
@@ -46,23 +78,18 @@ fn out_folders(out: &Path, data: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
     };
     // The same folder may be run twice, as a model with variables needs.
     if let Some(shared) = data.iter().unique().map(name).duplicates().next() {
-        refuse!("two `--data` folders have the same name, so both would be written to {}", shared.display());
+        let clash =
+            format!("two `--data` folders have the same name, so both would be written to {}", shared.display());
+        return Err(Error::new(ErrorKind::Argument, clash));
     }
     Ok(data.iter().map(name).collect())
-}
-
-fn write_outputs(folder: &Path, graph: &Graph, outputs: &[Datum]) -> Result<(), Error> {
-    fs::create_dir_all(folder).map_err(|error| Error::at(folder, plain(&error)))?;
-    for (number, (output, datum)) in graph.outputs.iter().zip(outputs).enumerate() {
-        onnx::write_datum(folder.join(format!("output_{number}.pb")), &output.name, datum, &graph[output.value].ty)?;
-    }
-    Ok(())
 }
 
 fn summary(datum: &Datum) -> String {
     match datum {
         Datum::Tensor(tensor) => format!("{}{}", tensor.ty(), contents(tensor).unwrap_or_default()),
         Datum::Sequence(items) => format!("a sequence of {}", items.len()),
+        Datum::Map { keys, .. } => format!("a map of {}", keys.len()),
         Datum::Optional(item) => item.as_deref().map_or("none".into(), summary),
     }
 }

@@ -3,23 +3,31 @@
 use std::env;
 use std::io::{self, IsTerminal, Write};
 
-use rulec_ir::refuse;
-
 use super::progress::aside;
-use crate::{Error, Report};
+use crate::{Error, ErrorKind, Report};
 
 /// Writes a result. A reader that has left, as `head` does, changes neither the files written nor the exit status.
 pub fn print(text: &str) -> Result<(), Error> {
     let mut out = io::stdout();
     match aside(|| out.write_all(text.as_bytes()).and_then(|()| out.flush())) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => refuse!("cannot write to standard output: {error}"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::new(ErrorKind::File, format!("cannot write to standard output: {error}")))
+        }
         _ => Ok(()),
     }
 }
 
+pub fn has_color(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 pub fn report(error: &Error) {
-    let color = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    tell(&error.render(color));
+    tell(&error.render(has_color(&io::stderr())));
+}
+
+/// Results go to standard output, and mistakes to standard error.
+pub fn listen(found: Result<String, Error>) -> Result<(), Error> {
+    print(&found.inspect_err(report).unwrap_or_default())
 }
 
 pub fn warn(report: &Report) {

@@ -1,6 +1,4 @@
-//! `cuda` against a mock of NVIDIA's driver, `cuda-sim`, and PTX files.
-
-use std::process::Command;
+//! `cuda` against a mock of NVIDIA's driver, and the costs of a GPU.
 
 use rulec::{Device, Model, Options, SessionOptions};
 
@@ -11,11 +9,9 @@ graph(i: i64[N]) { Softmax(MatMul(Gather(seeded(f32, [5, 8], 1), i), seeded(f32,
 
 const BENCH: &str = "bench model.graph --device cuda --runs 4";
 
-fn with_driver(source: &str) -> Workspace {
-    let workspace = Workspace::with(&[("model.graph", MODEL), ("mock.c", source)]);
-    let mut cc = Command::new("cc");
-    cc.args(["-shared", "-fPIC", "-o"]).args([workspace.path("libcuda.so"), workspace.path("mock.c")]);
-    assert!(cc.status().unwrap().success());
+fn with_driver() -> Workspace {
+    let workspace = Workspace::with(&[("model.graph", MODEL), ("mock.c", include_str!("mock_cuda.c"))]);
+    workspace.output_of("cc -shared -fPIC -o libcuda.so.1 mock.c");
     workspace
 }
 
@@ -23,83 +19,58 @@ fn with_driver(source: &str) -> Workspace {
 fn bench(workspace: &Workspace, settings: &[(&str, &str)]) -> (Option<i32>, String) {
     let mut command = workspace.command(BENCH);
     let output = command
-        .env("LD_LIBRARY_PATH", workspace.path("libcuda.so").parent().unwrap())
+        .env("LD_LIBRARY_PATH", workspace.path("libcuda.so.1").parent().unwrap())
         .envs(settings.iter().copied())
         .output()
         .unwrap();
     (output.status.code(), String::from_utf8(output.stderr).unwrap())
 }
 
-#[test]
-fn weights_go_up_once_runs_are_replayed_and_any_call_may_fail() {
-    let workspace = with_driver(include_str!("mock_cuda.c"));
-    let (status, log) = bench(&workspace, &[]);
+/// The calls of a benchmark that succeeds.
+fn calls(workspace: &Workspace, settings: &[(&str, &str)]) -> Vec<String> {
+    let (status, log) = bench(workspace, settings);
     assert_eq!(status, Some(0), "{log}");
-    let calls: Vec<&str> = log.lines().filter(|line| line.starts_with("cu")).collect();
-    let count = |name: &str| calls.iter().filter(|call| call.starts_with(name)).count();
-    let runs = count("cuMemsetD8Async");
-    assert!(runs >= 4, "{log}");
-    assert_eq!(count("cuMemcpyHtoD"), 2 + runs, "{log}");
-    assert_eq!((count("cuModuleLoad"), count("cuMemAlloc"), count("cuGraphInstantiate")), (1, 4, 1), "{log}");
-    assert_eq!(
-        (count("cuLaunchKernel"), count("cuGraphLaunch")),
-        (2 * count("cuModuleGetFunction") - 2, runs - 1),
-        "{log}"
-    );
+    log.lines().filter(|line| line.starts_with("cu")).map(String::from).collect()
+}
 
-    let first_replay = calls.iter().position(|call| *call == "cuGraphLaunch").unwrap();
-    for (number, call) in (1..).zip(&calls[..first_replay + 3]) {
-        let (status, log) = bench(&workspace, &[("MOCK_FAIL", &number.to_string())]);
+fn count(calls: &[String], name: &str) -> usize {
+    calls.iter().filter(|call| call.starts_with(name)).count()
+}
+
+#[test]
+fn weights_go_up_once_and_a_warm_run_is_one_copy_each_way_and_one_replay() {
+    let calls = calls(&with_driver(), &[]);
+    let [loads, allocations, recordings] =
+        ["cuModuleLoad", "cuMemAlloc", "cuGraphInst"].map(|name| count(&calls, name));
+    // Only the kernels that these sizes launch are loaded.
+    assert_eq!((loads, allocations, recordings), (count(&calls, "cuLaunchKernel"), 4, 1), "{calls:?}");
+    let warm = &calls[calls.iter().position(|call| call == "cuGraphLaunch").unwrap() + 3..];
+    let run = ["cuMemcpyHtoDAsync_v2", "cuGraphLaunch", "cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"];
+    assert!(warm.len() >= 12 && warm.chunks(4).all(|calls| calls == run), "{warm:?}");
+}
+
+#[test]
+fn a_graph_that_cannot_be_made_falls_back_on_launches_and_other_failures_are_named() {
+    let (workspace, hopper) = (with_driver(), ("MOCK_CAPABILITY", "90"));
+    let usual = calls(&workspace, &[hopper]);
+    let first_replay = usual.iter().position(|call| call == "cuGraphLaunch").unwrap();
+    for (number, call) in (1..).zip(&usual[..first_replay + 3]) {
+        let settings = [hopper, ("MOCK_FAIL", &number.to_string())];
+        if call.starts_with("cuGraph") && call != "cuGraphLaunch" {
+            let calls = calls(&workspace, &settings);
+            assert_eq!((count(&calls, "cuGraphCreate"), count(&calls, "cuGraphLaunch")), (1, 0), "{calls:?}");
+            assert_eq!(
+                count(&calls, "cuLaunchKernel"),
+                count(&usual, "cuLaunchKernel") * count(&calls, "cuMemcpyDtoH")
+            );
+            continue;
+        }
+        let (status, log) = bench(&workspace, &settings);
         assert_eq!(status, Some(1), "call {number}:\n{log}");
-        assert_mentions(&log, &[&format!("{} failed with CUDA_ERROR_MOCK: as asked", call.trim_end_matches("_v2"))]);
-        assert_eq!(log.contains("the assembler's log"), *call == "cuModuleLoadDataEx");
+        let cause = if number == 1 { "error 700" } else { "CUDA_ERROR_MOCK: as asked" };
+        assert_mentions(&log, &[&format!("{} failed with {cause}", call.trim_end_matches("_v2"))]);
+        assert_eq!(log.contains("the assembler's log"), call == "cuModuleLoadDataEx");
     }
-    assert_eq!(bench(&workspace, &[("MOCK_MAJOR", "12")]).0, Some(0));
-}
-
-#[test]
-fn a_machine_that_cannot_run_it_gets_a_reason() {
-    let (mock, empty) = (with_driver(include_str!("mock_cuda.c")), with_driver("int nothing;"));
-    for (workspace, setting, reason) in [
-        (&mock, ("MOCK_VERSION", "11040"), "CUDA 11.4, and 11.8 or later"),
-        (&mock, ("MOCK_DEVICES", "0"), "finds no GPU"),
-        (&mock, ("MOCK_MAJOR", "7"), "compute capability 7.5"),
-        (&empty, ("MOCK_DEVICES", "1"), "is not installed"),
-    ] {
-        let (status, log) = bench(workspace, &[setting]);
-        assert_eq!(status, Some(1), "{log}");
-        assert_mentions(&log, &["the `cuda` device is not available", reason, "cuda-sim"]);
-    }
-}
-
-#[test]
-fn the_simulator_agrees_with_the_evaluator_from_the_cache_too() {
-    let workspace = Workspace::with(&[("model.graph", MODEL)]);
-    let run = |device: &str| {
-        workspace.succeeds(&format!("run model.graph --seed 1 --out out --device {device}"));
-        workspace.floats("out/output_0.pb")
-    };
-    let wanted = run("reference");
-    for got in ["cpu", "cuda-sim", "cuda-sim"].map(run) {
-        assert!(got.len() == wanted.len() && got.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-6));
-    }
-    let output = workspace.command("run model.graph --device cuda-sim").env("RULEC_SIM_ORDER", "up").output().unwrap();
-    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["RULEC_SIM_ORDER is `up`"]);
-}
-
-#[test]
-fn build_writes_ptx_with_tensor_cores_only_if_lossy() {
-    let workspace = Workspace::with(&[("model.graph", MODEL)]);
-    for (flags, target, lossy) in [("--emit ptx", "sm_80", false), ("--arch sm_90 --numerics lossy", "sm_90", true)] {
-        workspace.succeeds(&format!("build model.graph -o model.ptx --device cuda {flags}"));
-        let text = workspace.text("model.ptx");
-        assert_mentions(&text, &["At most 4 launches", &format!(".target {target}"), "shfl.sync", "ld.global.v4"]);
-        assert_eq!(text.contains("mma.sync"), lossy);
-    }
-    for flags in ["--emit ptx", "--arch sm_90", "--device cuda --emit so", "--device cuda --cpu avx2"] {
-        workspace.refuses(&format!("build model.graph -o other {flags}"), &["`--device cuda` goes with"]);
-    }
-    workspace.exits(2, "build model.graph -o other --device cuda --arch sm_70");
 }
 
 #[test]

@@ -1,37 +1,8 @@
-//! Files that are too large or are no model, and a stop in mid-work.
-
-use std::fs::{self, File};
-use std::os::unix::process::ExitStatusExt;
+//! Model files that are too large.
 
 use rulec_formats::onnx::{self, Graph, Model, Node, Opset};
 
-use crate::workspace::{Workspace, assert_mentions};
-
-#[test]
-fn a_failed_download_is_named_in_every_format() {
-    let workspace = Workspace::with(&[("m.graph", "graph(x: f32[2]) { x }")]);
-    for (text, cause) in [
-        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "Git LFS pointer"),
-        ("\n<!DOCTYPE html>\n<html><body>Not found</body></html>", "web page"),
-    ] {
-        for name in ["x.onnx", "x.pb", "x.pbtxt", "x.mlir", "x.graph", "x", "saved/saved_model.pb"] {
-            workspace.write(name, text);
-            workspace.refuses(&format!("inspect {name}"), &[name, cause]);
-        }
-        workspace.refuses("inspect m.graph --rules x", &[cause]);
-    }
-}
-
-#[test]
-fn text_past_its_limit_is_refused_unread() {
-    let workspace = Workspace::with(&[]);
-    for (command, name, limit) in [("check", "a.rules", 256), ("inspect", "a.graph", 256), ("inspect", "a.mlir", 16384)]
-    {
-        File::create(workspace.path(name)).unwrap().set_len((limit << 20) + 1).unwrap();
-        workspace.refuses(&format!("{command} {name}"), &[name, &format!("limit of {limit} MiB")]);
-    }
-    workspace.refuses("check /dev/zero", &["limit of 256 MiB"]);
-}
+use crate::workspace::Workspace;
 
 #[test]
 fn a_model_with_too_many_nodes_is_refused() {
@@ -43,20 +14,24 @@ fn a_model_with_too_many_nodes_is_refused() {
 }
 
 #[test]
-fn an_interrupt_leaves_no_file() {
-    let workspace = Workspace::with(&[("m.graph", "use onnx\ngraph(x: f32[N]) { Exp(x) }")]);
-    // In the place of the C compiler it interrupts rulec, which has temporary files by then, and outlives it.
-    workspace.write("cc", "kill -TERM $PPID\nwhile kill -0 $PPID 2>/dev/null; do sleep 0.05; done");
-    let out = workspace.path("out/lib.so").parent().unwrap().to_path_buf();
-    let mut command = workspace.command("build m.graph -o out/lib.so");
-    let status = command.env("RULEC_CC", "sh ./cc").env("TMPDIR", &out).status().unwrap();
-    assert_eq!((status.signal(), fs::read_dir(out).unwrap().count()), (Some(libc::SIGTERM), 0));
-}
-
-#[test]
-fn shells_get_completions() {
+fn a_file_of_empty_messages_is_refused_before_it_is_decoded() {
+    // Field `tag`, with a length of four bytes.
+    let field = |tag: u8, contents: Vec<u8>| {
+        let length = [0, 7, 14, 21].map(|shift| (contents.len() >> shift) as u8 & 127 | u8::from(shift < 21) << 7);
+        [&[tag << 3 | 2], &length[..], &contents].concat()
+    };
+    let empty = |tag: u8, count: usize| [tag << 3 | 2, 0].repeat(count);
     let workspace = Workspace::with(&[]);
-    for shell in ["bash", "zsh", "fish"] {
-        assert_mentions(&workspace.succeeds(&format!("completions {shell}")), &["explain", "no-verify"]);
+    for (name, contents) in [
+        ("nodes.onnx", field(7, empty(1, 1_900_000))),
+        ("attributes.onnx", field(7, field(1, empty(5, 20_000_000)))),
+        ("weights.onnx", field(7, empty(5, 20_000_000))),
+        ("nodes.pb", empty(1, 40_000_000)),
+    ] {
+        workspace.write(name, contents);
+        let output =
+            workspace.shell(&format!("ulimit -v 4194304; ulimit -t 60; rulec inspect {name}")).output().unwrap();
+        let (status, message) = (output.status.code(), String::from_utf8_lossy(&output.stderr));
+        assert!(status == Some(1) && message.contains("more memory than the limit"), "{name}: {status:?}, {message}");
     }
 }

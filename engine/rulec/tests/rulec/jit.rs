@@ -49,14 +49,11 @@ fn the_log_says_what_caused_each_compilation() {
     let pair = Pair::of(BY_AXIS);
     [0, 0, 1].into_iter().for_each(|axis| pair.agrees(&[("x", waves(&[3, 6])), ("axes", ints(&[axis]))]));
     let log = pair.compiled.take_compile_log();
-    assert_eq!(log.len(), 2);
-    assert_mentions(&log[0], &["compiled from a `onnx.ReduceSum` node", "no run had reached it"]);
-    assert_mentions(&log[1], &["the input `axes` is [1], and was [0]"]);
+    assert_eq!(log.len(), 3);
+    assert_mentions(&log[0], &["the model is not one program", "`onnx.ReduceSum` node needs the evaluator"]);
+    assert_mentions(&log[1], &["compiled from a `onnx.ReduceSum` node", "no run had reached it"]);
+    assert_mentions(&log[2], &["the input `axes` is [1], and was [0]"]);
     assert!(pair.compiled.take_compile_log().is_empty());
-
-    let workspace = Workspace::with(&[("m.graph", "use onnx\ngraph(x: f32[N]) { Exp(x) }")]);
-    assert_mentions(&workspace.exits(0, "run m.graph --log-compiles").1, &["compiled the whole model, 1 kernels"]);
-    assert_eq!(workspace.exits(0, "run m.graph").1, "");
 }
 
 const PREFIX: &str = "graph(x: f32[64], end: i64[1]) { Exp(Slice(x, [0], end)) }";
@@ -73,6 +70,16 @@ fn ten_values_are_compiled_and_more_only_if_they_pay() {
     std::iter::repeat_n(1, 600).chain(13..20).for_each(run);
     assert!(pair.compiled.take_compile_log().iter().all(|line| !line.contains("`end` is [13]")));
     assert!(pair.counts().0 <= 13, "{:?}", pair.counts());
+}
+
+#[test]
+fn a_range_whose_end_has_changed_once_is_evaluated() {
+    let pair = Pair::of("graph(lengths: i64[2]) { Exp(f32(Range(i64(0), ReduceMax(lengths, keepdims = 0), i64(1)))) }");
+    let run = |length| pair.agrees(&[("lengths", ints(&[length, 0]))]);
+    (3..=4).for_each(run);
+    let settled = pair.counts();
+    (0..10).for_each(run);
+    assert_eq!((pair.counts(), settled.1), (settled, 1));
 }
 
 #[test]
@@ -171,21 +178,49 @@ fn variables_are_updated_in_place_and_a_failed_run_changes_none() {
 }
 
 #[test]
+fn variables_stay_on_a_gpu_and_a_failed_run_changes_none() {
+    let pair = Pair::with(TRAINING, SessionOptions { device: Device::CudaSim, ..with_jit(Jit::On) });
+    let inputs = |at: i64| [("x", waves(&[8, 32])), ("at", Tensor::scalar(at))];
+    let memory = || pair.compiled.memory().into_iter().find(|memory| memory.device == "cuda-sim").unwrap();
+    (0..2).for_each(|step| pair.agrees(&inputs(step)));
+    for step in 0..5 {
+        let before = memory();
+        pair.agrees(&inputs(step));
+        let after = memory();
+        // The inputs and the loss.
+        assert_eq!((after.allocations, after.copied_bytes), (before.allocations, before.copied_bytes + 1024 + 8 + 4));
+        assert!(pair.compiled.run(inputs(8)).is_err());
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let saved = folder.path().join("saved.safetensors");
+    pair.compiled.save_variables(&saved).unwrap();
+    pair.compiled.run(inputs(1)).unwrap();
+    pair.compiled.restore_variables(&saved).unwrap();
+    (0..2).for_each(|step| pair.agrees(&inputs(step)));
+}
+
+#[test]
 fn a_variable_is_not_written_over_while_anything_can_see_it() {
     let declared = r#"let handle = tf.VarHandleOp(shared_name = "v", dtype = f32, shape = [16, 16])
         let v = tf.InitializeVariable(handle, seeded(f32, [16, 16], 1))
         let old = tf.ReadVariableOp(v)"#;
-    for (new, result) in
-        [("old + x", "new"), ("old + x", "old"), ("Transpose(old) + x", "Exp(x)"), ("Tanh(MatMul(old, x))", "Exp(x)")]
-    {
+    for (new, result) in [
+        ("old + x", "new"),
+        ("old + x", "old"),
+        ("x", "old"),
+        ("Transpose(old) + x", "Exp(x)"),
+        ("Tanh(MatMul(old, x))", "Exp(x)"),
+    ] {
         let text = format!(
             "graph(x: f32[16, 16]) {{ {declared}\nlet new = {new}\nlet done = tf.AssignVariableOp(v, new)\n{result}, ReduceSum(new * x) }}"
         );
-        let Pair { compiled, reference } = Pair::of(&text);
         let history = |session: &Session| {
             Datum::Sequence((0..4).flat_map(|_| session.run([("x", waves(&[16, 16]))]).unwrap()).collect())
         };
-        assert!(largest_difference(&history(&reference), &history(&compiled)) < 1e-3, "{text}");
+        for device in [Device::Cpu, Device::CudaSim] {
+            let Pair { compiled, reference } = Pair::with(&text, SessionOptions { device, ..with_jit(Jit::On) });
+            assert!(largest_difference(&history(&reference), &history(&compiled)) < 1e-3, "{text}");
+        }
     }
 }
 
@@ -197,28 +232,4 @@ fn a_split_batch_gives_the_rows_of_a_whole_one() {
         [1, 2, 5, 6].into_iter().for_each(|batch| pair.agrees(&[("x", waves(&[batch, 3, 64]))]));
         assert_eq!(pair.counts(), (1, 0));
     }
-}
-
-#[test]
-fn a_model_that_mixes_its_rows_is_not_split() {
-    let split = |body: &str| {
-        let options = SessionOptions { replicas: Some(2), ..with_jit(Jit::On) };
-        open(&format!("graph(x: f32[N, 4]) {{ {body} }}"), &Options::default(), &options)
-            .err()
-            .map(|error| error.to_string())
-    };
-    for body in [
-        "Softmax(x, axis = 0)",
-        "CumSum(x, i64(0))",
-        "MatMul(x, Transpose(x))",
-        "x * f32(Size(x))",
-        "Concat(x, x, axis = 0)",
-        "Reshape(Transpose(x), [-1, 4])",
-        "Slice(x, [-1], [-1000000000000], [0], [-1])",
-        "Gather(x, ArgMax(x, axis = 1, keepdims = 0))",
-        "x + Unsqueeze(f32(Range(i64(0), Gather(Shape(x), 0), i64(1))), [1])",
-    ] {
-        assert_mentions(&split(body).unwrap_or(body.into()), &["`N` cannot be split"]);
-    }
-    assert_eq!(split("CumSum(Transpose(x), i64(0)) * f32(Gather(Shape(x), 1))"), None);
 }

@@ -1,7 +1,10 @@
 // Calls two libraries in every wrong way, and prints each outcome. See `build.rs`.
 
+#define _POSIX_C_SOURCE 200809L
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "libother.h"
 #include "libtable.h"
@@ -29,6 +32,9 @@ int main(int count, char **paths) {
     for (int at = 1; at < count; at++) show(paths[at], table_load(paths[at], 1, &model));
     show("threads", table_load("libtable.weights", -1, &model));
     show("load", table_load("libtable.weights", 3, &model));
+
+    // Nothing below may notice this.
+    fclose(fopen("libtable.weights", "w"));
 
     int64_t rows[] = {2, 0};
     float found[4], gain = 0.5f;
@@ -63,6 +69,16 @@ int main(int count, char **paths) {
         wrong += outcome != NULL;
     }
     printf("wrong threads: %d\n", wrong);
+
+    int status = -1;
+    if (fork() == 0) {
+        alarm(60);
+        wrong = work(&numbers[1]) != NULL;
+        table_unload(model);
+        _exit(wrong);
+    }
+    wait(&status);
+    printf("forked child: %d\n", status);
     table_unload(model);
     printf("names: %s, %s\n", table_input_name(0), other_input_name(0));
     return 0;

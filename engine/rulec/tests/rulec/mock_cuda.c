@@ -1,23 +1,25 @@
 // A stand-in for NVIDIA's driver. It runs no kernels, but ends the process on any call that the driver API's
 // documentation forbids, and on a leak. It lists each call on standard error.
 //
-// MOCK_FAIL=N fails the Nth call that can fail. MOCK_VERSION, MOCK_DEVICES and MOCK_MAJOR describe the machine.
+// MOCK_FAIL=N fails the Nth call that can fail. MOCK_VERSION, MOCK_DEVICES and MOCK_CAPABILITY describe the machine.
+// It has none of the functions that capture a stream, which another thread could spoil.
 
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum Kind { FREED, MEMORY, MODULE, FUNCTION, STREAM, GRAPH, RECORDING };
+enum Kind { FREED, MEMORY, PINNED, MODULE, FUNCTION, STREAM, GRAPH, NODE, RECORDING };
 
 typedef struct Object {
     enum Kind kind;
     char *bytes;
-    // For a function, its parameters and threads.
-    size_t size, threads;
-    // A stream's graph while it captures, and a function's module.
+    // For a function, its parameters, its threads and the shared memory that it may have. For a graph, its nodes that
+    // wait for no other.
+    size_t size, threads, shared;
+    // A function's module, and a node's function.
     struct Object *other;
-    int busy;
+    int busy, launched;
 } Object;
 
 static Object objects[4096], *end = objects;
@@ -26,6 +28,7 @@ static _Thread_local int depth;
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "%s needs %s\n", __func__, #condition), _Exit(70)))
 #define MAY_FAIL if (fprintf(stderr, "%s\n", __func__), ++calls == setting("MOCK_FAIL", 0)) return 700
+#define CAPABILITY setting("MOCK_CAPABILITY", 80)
 #define IN_CONTEXT REQUIRE(depth > 0 && retained > 0)
 
 static int setting(const char *name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
@@ -40,21 +43,23 @@ static int is(Object *object, enum Kind kind) { return object >= objects && obje
 
 static int destroy(Object *object, enum Kind kind) {
     IN_CONTEXT;
-    REQUIRE(is(object, kind) && !object->other);
-    for (Object *stream = objects; stream < end; stream++) REQUIRE(kind == GRAPH || !stream->busy);
+    REQUIRE(is(object, kind));
+    int may_be_in_use = kind != GRAPH && (kind != MODULE || object->launched);
+    for (Object *stream = objects; stream < end; stream++) REQUIRE(!may_be_in_use || !stream->busy);
     object->kind = FREED;
     return 0;
 }
 
-static Object *holder(uint64_t address, size_t size) {
+static Object *holder(enum Kind kind, uint64_t address, size_t size) {
     for (Object *at = objects; at < end; at++)
-        if (at->kind == MEMORY && address >= (uint64_t)at->bytes && address + size <= (uint64_t)at->bytes + at->size)
+        if (at->kind == kind && address >= (uint64_t)at->bytes && address + size <= (uint64_t)at->bytes + at->size)
             return at;
     return NULL;
 }
 
 __attribute__((destructor)) static void finish(void) {
-    for (Object *object = objects; object < end; object++) REQUIRE(object->kind == FREED || object->kind == FUNCTION);
+    for (Object *object = objects; object < end; object++)
+        REQUIRE(object->kind == FREED || object->kind == FUNCTION || object->kind == NODE);
     REQUIRE(retained == 0 && depth == 0);
 }
 
@@ -73,7 +78,7 @@ int cuDeviceGet(int *device, int ordinal) {
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     REQUIRE(device == 7 && (attribute == 75 || attribute == 76));
     MAY_FAIL;
-    return *value = attribute == 75 ? setting("MOCK_MAJOR", 8) : 5, 0;
+    return *value = attribute == 75 ? CAPABILITY / 10 : CAPABILITY % 10, 0;
 }
 
 int cuDevicePrimaryCtxRetain(void **handle, int device) {
@@ -95,12 +100,22 @@ int cuMemAlloc_v2(uint64_t *address, size_t size) {
     return *address = (uint64_t)memory->bytes, 0;
 }
 
-int cuMemFree_v2(uint64_t address) { return destroy(holder(address, 1), MEMORY); }
+int cuMemFree_v2(uint64_t address) { return destroy(holder(MEMORY, address, 1), MEMORY); }
+
+int cuMemHostAlloc(void **start, size_t size, unsigned flags) {
+    IN_CONTEXT;
+    REQUIRE(size > 0 && flags == 0);
+    MAY_FAIL;
+    Object *memory = make(PINNED);
+    return *start = memory->bytes = malloc(memory->size = size), 0;
+}
+
+int cuMemFreeHost(void *start) { return destroy(holder(PINNED, (uint64_t)start, 1), PINNED); }
 
 int cuModuleLoadDataEx(Object **module, const char *ptx, unsigned count, int *options, void **values) {
     IN_CONTEXT;
     REQUIRE(count == 2 && options[0] == 5 && options[1] == 6 && (size_t)values[1] > 100);
-    REQUIRE(strstr(ptx, ".version 7.8") && strstr(ptx, setting("MOCK_MAJOR", 8) > 8 ? "sm_90" : "sm_80"));
+    REQUIRE(strstr(ptx, ".version 7.8") && atoi(strstr(ptx, ".target sm_") + strlen(".target sm_")) <= CAPABILITY);
     strcpy(values[0], "the assembler's log");
     MAY_FAIL;
     return *module = make(MODULE), (*module)->bytes = strdup(ptx), 0;
@@ -112,10 +127,17 @@ int cuModuleGetFunction(Object **function, Object *module, const char *name) {
     snprintf(entry, sizeof entry, ".entry %s(", name);
     REQUIRE(is(module, MODULE) && (text = strstr(module->bytes, entry)));
     MAY_FAIL;
-    *function = make(FUNCTION), (*function)->other = module;
+    *function = make(FUNCTION), (*function)->other = module, (*function)->shared = 48 << 10, (*function)->bytes = text;
     (*function)->threads = atoi(strstr(text, ".maxntid") + strlen(".maxntid"));
     for (; *text != ')'; text++) (*function)->size += strncmp(text, ".param", 6) == 0;
     return 0;
+}
+
+int cuFuncSetAttribute(Object *function, int attribute, int value) {
+    IN_CONTEXT;
+    REQUIRE(is(function, FUNCTION) && attribute == 8 && value <= (CAPABILITY < 80 ? 64 : 99) << 10);
+    MAY_FAIL;
+    return function->shared = value, 0;
 }
 
 int cuModuleUnload(Object *module) { return destroy(module, MODULE); }
@@ -124,13 +146,13 @@ int cuStreamDestroy_v2(Object *stream) { return destroy(stream, STREAM); }
 
 int cuStreamSynchronize(Object *stream) {
     IN_CONTEXT;
-    REQUIRE(is(stream, STREAM) && !stream->other);
+    REQUIRE(is(stream, STREAM));
     stream->busy = 0;
     MAY_FAIL;
     return 0;
 }
 
-#define TOUCHES(address, size) IN_CONTEXT; REQUIRE(is(stream, STREAM) && !stream->other && size > 0 && holder(address, size)); MAY_FAIL; stream->busy = 1
+#define TOUCHES(address, size) IN_CONTEXT; REQUIRE(is(stream, STREAM) && size > 0 && holder(MEMORY, address, size)); MAY_FAIL; stream->busy = 1
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, Object *stream) {
     TOUCHES(to, size);
@@ -142,48 +164,83 @@ int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, Object *stream) {
     return memcpy(to, (void *)from, size), 0;
 }
 
+#define TOUCHES_NOW(address, size) IN_CONTEXT; REQUIRE(size > 0 && holder(MEMORY, address, size)); MAY_FAIL
+
+int cuCtxSynchronize(void) { IN_CONTEXT; MAY_FAIL; return 0; }
+
+int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) {
+    TOUCHES_NOW(to, size);
+    return memcpy((void *)to, from, size), 0;
+}
+
+int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) {
+    TOUCHES_NOW(from, size);
+    return memcpy(to, (void *)from, size), 0;
+}
+
 int cuMemsetD8Async(uint64_t to, unsigned char byte, size_t size, Object *stream) {
     TOUCHES(to, size);
     return memset((void *)to, byte, size), 0;
 }
 
+typedef struct {
+    Object *function;
+    unsigned x, y, z, threads, threads_y, threads_z, shared;
+    uint64_t **parameters;
+    void **extra;
+} Launch;
+
+static void check(const Launch *launch) {
+    Object *function = launch->function;
+    IN_CONTEXT;
+    REQUIRE(is(function, FUNCTION) && is(function->other, MODULE) && !launch->extra && launch->shared <= function->shared);
+    REQUIRE(launch->x >= 1 && launch->x <= INT32_MAX && launch->y * launch->z * launch->threads_y * launch->threads_z == 1);
+    REQUIRE(launch->threads == function->threads && launch->threads <= 1024 && 8 * function->size <= 4096);
+    function->other->launched = 1;
+    // What is too large for a size is an address.
+    for (size_t n = 0; n < function->size; n++)
+        REQUIRE(*launch->parameters[n] >> 32 == 0 || holder(MEMORY, *launch->parameters[n], 0));
+}
+
 int cuLaunchKernel(Object *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
                    unsigned threads_z, unsigned shared, Object *stream, uint64_t **parameters, void **extra) {
-    IN_CONTEXT;
-    REQUIRE(is(function, FUNCTION) && is(function->other, MODULE) && is(stream, STREAM) && !extra && shared == 0);
-    REQUIRE(x >= 1 && x <= INT32_MAX && y == 1 && z == 1 && threads_y == 1 && threads_z == 1);
-    REQUIRE(threads == function->threads && threads <= 1024 && 8 * function->size <= 4096);
-    // What is too large for a size is an address.
-    for (size_t n = 0; n < function->size; n++) REQUIRE(*parameters[n] >> 32 == 0 || holder(*parameters[n], 0));
+    check(&(Launch){function, x, y, z, threads, threads_y, threads_z, shared, parameters, extra});
+    REQUIRE(is(stream, STREAM));
     MAY_FAIL;
-    return stream->busy |= !stream->other, 0;
+    return stream->busy = 1, 0;
 }
 
-int cuStreamBeginCapture_v2(Object *stream, int mode) {
-    IN_CONTEXT;
-    REQUIRE(is(stream, STREAM) && !stream->other && mode == 1);
+int cuGraphCreate(Object **graph, unsigned flags) { IN_CONTEXT; REQUIRE(flags == 0); MAY_FAIL; return *graph = make(GRAPH), 0; }
+
+int cuGraphAddKernelNode(Object **node, Object *graph, Object **earlier, size_t count, const Launch *launch) {
+    check(launch);
+    REQUIRE(is(graph, GRAPH) && (count == 0 || (count == 1 && is(earlier[0], NODE))));
     MAY_FAIL;
-    return stream->other = stream, 0;
+    return *node = make(NODE), (*node)->other = launch->function, graph->size += count == 0, 0;
 }
 
-int cuStreamEndCapture(Object *stream, Object **graph) {
+#ifndef BEFORE_CUDA_12_3
+int cuGraphAddDependencies_v2(Object *graph, Object **from, Object **to, const char *edge, size_t count) {
     IN_CONTEXT;
-    REQUIRE(is(stream, STREAM) && stream->other);
-    stream->other = NULL;
+    REQUIRE(is(graph, GRAPH) && count == 1 && is(*from, NODE) && is(*to, NODE) && memcmp(edge, "\1\0\1\0\0\0\0", 8) == 0);
+    // A kernel that starts early must wait before it touches memory.
+    char *text = (*to)->other->bytes, *wait = strstr(text, "griddepcontrol.wait");
+    REQUIRE(CAPABILITY >= 90 && wait && wait < strstr(text, ".global"));
     MAY_FAIL;
-    return *graph = make(GRAPH), 0;
+    return graph->size--, 0;
 }
+#endif
 
 int cuGraphInstantiateWithFlags(Object **recording, Object *graph, uint64_t flags) {
     IN_CONTEXT;
-    REQUIRE(is(graph, GRAPH) && flags == 0);
+    REQUIRE(is(graph, GRAPH) && graph->size == 1 && flags == 0);
     MAY_FAIL;
     return *recording = make(RECORDING), 0;
 }
 
 int cuGraphLaunch(Object *recording, Object *stream) {
     IN_CONTEXT;
-    REQUIRE(is(recording, RECORDING) && is(stream, STREAM) && !stream->other);
+    REQUIRE(is(recording, RECORDING) && is(stream, STREAM));
     MAY_FAIL;
     return stream->busy = 1, 0;
 }

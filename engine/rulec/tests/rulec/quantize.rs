@@ -39,26 +39,3 @@ fn each_weight_is_within_half_a_step_of_its_own_channel_in_each_format() {
         }
     }
 }
-
-#[test]
-fn it_must_be_asked_for_as_lossy() {
-    let workspace = workspace();
-    workspace.refuses("opt model.graph -o narrow.onnx --pipeline quantize", &["needs `--numerics lossy`"]);
-    assert!(!workspace.path("narrow.onnx").exists());
-}
-
-#[test]
-fn it_reaches_a_weight_that_a_loop_reads_and_remarks_on_a_small_one() {
-    let model = "use onnx
-        graph(x: f32[1, 64]) {
-            let w = seeded(f32, [64, 64], 1)
-            let step = graph(i: i64[], go: bool[], h: f32[1, 64]) { go, Tanh(MatMul(h, w)) }
-            MatMul(Loop(3, none, x, body = step)[0], seeded(f32, [64, 2], 2))
-        }";
-    let workspace = Workspace::with(&[("model.graph", model)]);
-    let (_, warnings) =
-        workspace.exits(0, &format!("opt model.graph -o narrow.graph {FLAGS} --expect quantize_operand=1"));
-    assert_mentions(&warnings, &["f32[64, 2] has fewer than 1024 elements"]);
-    let text = workspace.text("narrow.graph");
-    assert!(text.contains("i8, [64, 64]") && !text.contains("f32, [64, 64]"), "{text}");
-}

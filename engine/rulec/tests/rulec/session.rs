@@ -1,6 +1,8 @@
 //! What a session compiles, and that it agrees with the evaluator.
 
-use rulec::{Datum, Device, Model, Options, Session, SessionOptions, Tensor};
+use std::cell::Cell;
+
+use rulec::{Datum, Device, Jit, Model, Options, Session, SessionOptions, Tensor};
 use rulec_optimize::largest_difference;
 
 use crate::workspace::{Workspace, assert_mentions};
@@ -149,4 +151,23 @@ fn random_ops_are_neither_merged_nor_repeated_and_follow_the_seed() {
     assert_eq!(first[0].as_tensor().unwrap().splat(), None);
     assert_ne!(first, draw(&pair));
     assert_eq!(first, draw(&twin));
+}
+
+#[test]
+fn a_run_stops_when_it_is_told_to() {
+    let endless = "graph(x: f32[N]) {
+        Loop(none, true, x, body = graph(i: i64[], go: bool[], y: f32[N]) { go, Sin(y) })
+    }";
+    // One launch that is asked about only once unless it is cut into parts.
+    let product = "graph(x: f32[N]) { let square = Expand(x, [4000, 4000])  MatMul(square, square) }";
+    for threads in [1, 2] {
+        for (text, jit) in [(endless, Jit::On), (endless, Jit::Lazy), (endless, Jit::Off), (product, Jit::On)] {
+            let pair = Pair::with(text, SessionOptions { threads: Some(threads), jit, ..SessionOptions::default() });
+            for session in [&pair.compiled, &pair.reference] {
+                let asked = Cell::new(0);
+                let stopped = session.run_until([("x", waves(&[4000]))], || asked.replace(asked.get() + 1) >= 12);
+                assert_mentions(&stopped.unwrap_err().to_string(), &["the run was stopped"]);
+            }
+        }
+    }
 }

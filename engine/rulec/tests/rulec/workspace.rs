@@ -1,16 +1,21 @@
 //! A temporary folder in which to run the binary.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-use rulec::{Datum, Tensor};
+use rulec::Tensor;
 use rulec_formats::onnx;
 use rulec_ir::Type;
 use tempfile::TempDir;
 
 /// The compiled device, in a build that has one.
 pub const DEVICE: &str = if cfg!(feature = "llvm") { "cpu" } else { "reference" };
+
+/// The root of the checkout.
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+const BINARY: &str = env!("CARGO_BIN_EXE_rulec");
 
 pub struct Workspace(TempDir);
 
@@ -40,18 +45,39 @@ impl Workspace {
         onnx::write_datum(self.path(file), name, &tensor.into(), &Type::Unknown).unwrap();
     }
 
+    pub fn try_floats(&self, file: &str) -> Result<Vec<f64>, String> {
+        let (_, datum) = onnx::read_datum(self.path(file), &Type::Unknown).map_err(|error| error.to_string())?;
+        Ok(datum.as_tensor().unwrap().to_f64s().unwrap())
+    }
+
     pub fn floats(&self, file: &str) -> Vec<f64> {
-        let (_, Datum::Tensor(tensor)) = onnx::read_datum(self.path(file), &Type::Unknown).unwrap() else {
-            panic!("{file} holds no tensor")
-        };
-        tensor.to_f64s().unwrap()
+        self.try_floats(file).unwrap()
+    }
+
+    fn program<'a>(&self, name: &str, arguments: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.0.path()).args(arguments).env_remove("RULEC_STDLIB");
+        command.env("RULEC_CACHE_DIR", self.0.path().join(".cache")).env_remove("RULEC_CACHE_MB");
+        command
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rulec"));
-        command.current_dir(self.0.path()).args(line.split(' ')).env_remove("RULEC_STDLIB");
-        command.env("RULEC_CACHE_DIR", self.0.path().join(".cache")).env_remove("RULEC_CACHE_MB");
+        self.program(BINARY, line.split(' '))
+    }
+
+    /// A line of shell, in which `rulec` is the binary under test.
+    pub fn shell(&self, line: &str) -> Command {
+        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), env::var("PATH").unwrap());
+        let mut command = self.program("sh", ["-euc", line]);
+        command.envs([("PATH", &*path), ("RULEC", BINARY), ("ROOT", ROOT)]);
         command
+    }
+
+    /// What a line of shell prints. It must succeed.
+    pub fn output_of(&self, line: &str) -> String {
+        let output = self.shell(line).output().unwrap();
+        assert!(output.status.success(), "{line}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Checks the exit status, and gives standard output and standard error.

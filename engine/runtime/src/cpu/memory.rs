@@ -4,16 +4,17 @@ use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes};
 use memmap2::{MmapMut, MmapOptions};
-use rulec_ir::OpError;
 
-use crate::Meter;
+use crate::{Meter, RunError};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
-fn exhausted(size: usize) -> OpError {
-    OpError(format!("cannot allocate {size} bytes"))
-}
+/// What a debug build fills an output and the bytes around it with, so that tests notice a missing or a stray write.
+const UNWRITTEN: u8 = 0xa5;
+
+/// The least number of such bytes on each side.
+const GUARD: usize = if cfg!(debug_assertions) { CACHE_LINE } else { 0 };
 
 /// Page-aligned bytes that live across runs.
 #[derive(Default)]
@@ -21,7 +22,7 @@ pub struct Pages(Option<MmapMut>);
 
 impl Pages {
     /// Makes room for `size` bytes, and gives their address. Growing loses the contents.
-    pub fn reserve(&mut self, size: usize, meter: &Meter) -> Result<*mut u8, OpError> {
+    pub fn reserve(&mut self, size: usize, meter: &Meter) -> Result<*mut u8, RunError> {
         if size > self.0.as_ref().map_or(0, |pages| pages.len()) {
             self.0 = None;
             // A decoder's sizes grow a little with each run. Whole huge pages also spare most TLB misses.
@@ -31,7 +32,7 @@ impl Pages {
                 size.checked_next_multiple_of(HUGE_PAGE)
             };
             let pages = rounded.and_then(|size| MmapOptions::new().len(size).map_anon().ok());
-            let pages = pages.ok_or_else(|| exhausted(size))?;
+            let pages = pages.ok_or_else(|| RunError::out_of_memory(size))?;
             #[cfg(target_os = "linux")]
             let _ = pages.advise(memmap2::Advice::HugePage);
             meter.allocated(pages.len());
@@ -53,13 +54,13 @@ pub struct Elements {
 }
 
 impl Elements {
-    pub fn new(size: usize, meter: &Meter) -> Result<Elements, OpError> {
+    pub fn new(size: usize, meter: &Meter) -> Result<Elements, RunError> {
         let mut room = Vec::<u8>::new();
-        room.try_reserve_exact(size.saturating_add(CACHE_LINE)).map_err(|_| exhausted(size))?;
-        room.resize(room.as_ptr().align_offset(CACHE_LINE), 0);
+        room.try_reserve_exact(size.saturating_add(CACHE_LINE + 2 * GUARD))
+            .map_err(|_| RunError::out_of_memory(size))?;
+        room.resize(room.as_ptr().align_offset(CACHE_LINE) + GUARD, UNWRITTEN);
         if cfg!(debug_assertions) {
-            // So that tests notice an element that no kernel writes.
-            room.spare_capacity_mut().fill(MaybeUninit::new(0xa5));
+            room.spare_capacity_mut().fill(MaybeUninit::new(UNWRITTEN));
         }
         meter.allocated(size);
         Ok(Elements { room, size })
@@ -73,8 +74,11 @@ impl Elements {
     /// Every byte has been written.
     pub unsafe fn into_bytes(mut self) -> Bytes {
         let padding = self.room.len();
-        // SAFETY: the vector has room for `size` more bytes, and the caller vouches for them.
-        unsafe { self.room.set_len(padding + self.size) };
+        // SAFETY: the vector has room for `size` more bytes, which the caller vouches for, and `new` filled the guard.
+        unsafe { self.room.set_len(padding + self.size + GUARD) };
+        let mut around = self.room[..padding].iter().chain(&self.room[padding + self.size..]);
+        debug_assert!(around.all(|&byte| byte == UNWRITTEN), "a kernel wrote outside its result");
+        self.room.truncate(padding + self.size);
         let mut bytes = Bytes::from(self.room);
         bytes.advance(padding);
         bytes

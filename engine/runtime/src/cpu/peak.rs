@@ -1,29 +1,34 @@
 //! What this machine can do at best, which a profile compares each kernel with.
 
-use std::time::Duration;
+use rulec_codegen::{Cpu, Target};
+use rulec_ir::Bindings;
 
-use rulec_codegen::Target;
-use rulec_ir::{Bindings, OpError};
-
-use super::{Compiler, KernelInfo, Pool};
-use crate::Peak;
+use super::program::Host;
+use crate::{Loader, Pool, RunError};
 
 /// The best of this many runs counts.
 const RUNS: usize = 8;
 
+/// What a machine can do at best in a nanosecond, on all its threads together.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Peak {
+    /// In f32 multiply-adds, each of which counts as two.
+    pub flops: f64,
+    /// Of memory that no cache holds.
+    pub bytes: f64,
+}
+
 impl Peak {
-    /// This machine can run code for `target`.
-    pub fn measure(target: Target, threads: usize) -> Result<Peak, OpError> {
-        let (compiler, pool, bindings) = (Compiler::new(target), Pool::new(threads), Bindings::new());
-        let program = compiler.load(compiler.emit(rulec_codegen::probe(&compiler.target))?, &pool)?;
-        let (mut peak, mut times) = (Peak::default(), vec![Duration::ZERO; program.launches()]);
+    /// This machine can run code for `cpu`.
+    pub fn measure(cpu: Cpu, threads: usize) -> Result<Peak, RunError> {
+        let (probe, pool, mut timings) = (rulec_codegen::probe(&cpu), Pool::new(threads), vec![]);
+        let program = Host::default().load(Target::Cpu(cpu).emit(probe)?, &pool)?;
         for _ in 0..RUNS {
-            program.run(&pool, &[], &bindings, Some(&mut times))?;
-            for (KernelInfo { flops, bytes, .. }, time) in program.kernels(&bindings).into_iter().zip(&times) {
-                let [flops, bytes] = [flops, bytes].map(|amount| amount as f64 / time.as_nanos().max(1) as f64);
-                peak = Peak { flops: peak.flops.max(flops), bytes: peak.bytes.max(bytes) };
-            }
+            program.run(&pool, &mut vec![], &Bindings::new(), Some(&mut timings))?;
         }
-        Ok(peak)
+        Ok(timings.iter().fold(Peak::default(), |peak, timing| {
+            let rate = |amount: u64| amount as f64 / timing.time.as_nanos().max(1) as f64;
+            Peak { flops: peak.flops.max(rate(timing.flops)), bytes: peak.bytes.max(rate(timing.bytes)) }
+        }))
     }
 }

@@ -1,30 +1,39 @@
 //! A compiled graph, loaded and ready to run.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use bytes::Bytes;
-use rulec_codegen::{Argument, Buffer, Launch, Library, Plan, Target};
-use rulec_ir::{Bindings, Datum, Graph, OpError, Tensor, refuse};
+use rulec_codegen::{Argument, Buffer, Guard, Image, Launch, MachineCode, Plan};
+use rulec_ir::{Bindings, Block, Datum, Tensor, interrupt};
 
 use super::memory::{Elements, Pages, is_spare};
-use super::sizes::{Call, Sizes, admitted, amount, check_inputs, shape, tensor};
-use super::{Compiler, Pool};
-use crate::{Executable, Meter, Timing};
+use crate::sizes::{Call, Sizes, admitted, amount, check_inputs, shape, tensor};
+use crate::{Executable, Loader, Meter, Pool, Profile, RunError, Timing, lock};
 
-/// What one launch does.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KernelInfo {
-    pub label: String,
-    pub flops: u64,
-    /// The size of what it reads and writes.
-    pub bytes: u64,
+/// This machine's cores.
+#[derive(Default)]
+pub struct Host(Arc<Meter>);
+
+impl Loader for Host {
+    fn load(&self, Image { plan, object, constants }: Image, pool: &Pool) -> Result<Box<dyn Executable>, RunError> {
+        let code = MachineCode::load(&object.0, plan.kernels)?;
+        let constants = constants.into_iter().map(|Block(bytes)| bytes).collect();
+        let (weights, idle, meter) = (Pages::default(), Mutex::default(), self.0.clone());
+        let mut program = Program { plan, code, constants, weights, idle, meter };
+        program.pack_weights(pool)?;
+        Ok(Box::new(program))
+    }
+
+    fn meter(&self) -> &Meter {
+        &self.0
+    }
 }
 
 /// Machine code and packed weights, for every value of the graph's symbols.
-pub struct Program {
+struct Program {
     plan: Plan,
-    library: Library,
+    code: MachineCode,
     /// Empty for the constants that were only needed to pack the weights.
     constants: Vec<Bytes>,
     weights: Pages,
@@ -38,7 +47,7 @@ pub struct Program {
 struct Workspace {
     /// Those of the last run, which the next is likely to share.
     sizes: Sizes,
-    /// What [`Program::offer`] reads off the inputs.
+    /// What [`Executable::offer`] reads off the inputs.
     bindings: Bindings,
     arena: Pages,
     frame: Frame,
@@ -56,35 +65,8 @@ struct Frame {
 }
 
 impl Program {
-    /// Compiles for this machine's CPU, or the one that `RULEC_CPU` names. The graph is typed, and holds only
-    /// inputs, constants and nodes that [`rulec_codegen::supports`] accepts.
-    pub fn compile(graph: &Graph) -> Result<Program, OpError> {
-        Program::compile_for(graph, &Target::chosen(None, Target::named)?)
-    }
-
-    /// This machine can run code for `target`.
-    pub fn compile_for(graph: &Graph, target: &Target) -> Result<Program, OpError> {
-        let compiler = Compiler::new(target.clone());
-        compiler.load(compiler.compile(graph)?, &Pool::new(1))
-    }
-
-    pub(super) fn load(
-        plan: Plan,
-        object: &[u8],
-        constants: Vec<Bytes>,
-        pool: &Pool,
-        meter: Arc<Meter>,
-    ) -> Result<Program, OpError> {
-        let library = Library::load(object, plan.kernels)?;
-        rulec_codegen::make_room_for(constants.iter().map(Bytes::len).sum());
-        let mut program =
-            Program { plan, library, constants, weights: Pages::default(), idle: Mutex::default(), meter };
-        program.pack_weights(pool)?;
-        Ok(program)
-    }
-
     /// Lets go of each constant once it is packed, so that the weights are never held twice.
-    fn pack_weights(&mut self, pool: &Pool) -> Result<(), OpError> {
+    fn pack_weights(&mut self, pool: &Pool) -> Result<(), RunError> {
         let weights = self.weights.reserve(self.plan.weights, &self.meter)?;
         let addresses = self.plan.buffers.iter().map(|buffer| match *buffer {
             Buffer::Constant(number) => self.constants[number].as_ptr() as usize,
@@ -121,79 +103,13 @@ impl Program {
         releases
     }
 
-    pub fn launches(&self) -> usize {
-        self.plan.launches.len()
-    }
-
-    /// Whether it is for these sizes.
-    pub fn admits(&self, bindings: &Bindings) -> bool {
-        admitted(&self.plan, bindings).is_ok()
-    }
-
-    /// One entry for each launch, in the order of a profile.
-    pub fn kernels(&self, bindings: &Bindings) -> Vec<KernelInfo> {
-        let describe = |launch: &Launch| KernelInfo {
-            label: launch.label.clone(),
-            flops: amount(&launch.flops, bindings),
-            bytes: amount(&launch.bytes, bindings),
-        };
-        self.plan.launches.iter().map(describe).collect()
-    }
-
-    /// Computes the graph's outputs. `bindings` gives every symbol. Each entry of `profile` is set to the time of
-    /// one launch.
-    pub fn run(
-        &self,
-        pool: &Pool,
-        inputs: &[Tensor],
-        bindings: &Bindings,
-        profile: Option<&mut [Duration]>,
-    ) -> Result<Vec<Tensor>, OpError> {
-        let mut data = inputs.iter().cloned().map(Datum::from).collect();
-        self.exchange(pool, &mut data, bindings, profile.unwrap_or_default())?;
-        Ok(data.iter().filter_map(Datum::as_tensor).cloned().collect())
-    }
-
-    /// As [`Program::run`], but puts the outputs in the place of the inputs.
-    pub fn exchange(
-        &self,
-        pool: &Pool,
-        data: &mut Vec<Datum>,
-        bindings: &Bindings,
-        profile: &mut [Duration],
-    ) -> Result<(), OpError> {
-        self.with_workspace(|workspace| self.run_in(workspace, pool, data, bindings, profile))
-    }
-
-    /// As [`Program::exchange`], with the sizes that the inputs' shapes give. It does nothing, and gives `None`, if
-    /// it is not for these inputs. Once warm, it allocates only the outputs.
-    pub fn offer(&self, pool: &Pool, data: &mut Vec<Datum>) -> Option<Result<(), OpError>> {
-        self.with_workspace(|workspace| {
-            // Every input that fits sets all its symbols, so none is left over from the last run.
-            let mut bindings = std::mem::take(&mut workspace.bindings);
-            for (port, datum) in self.plan.inputs.iter().zip(&*data) {
-                for (dim, &size) in port.shape.iter().zip(datum.as_tensor().map_or(&[][..], Tensor::shape)) {
-                    bindings.extend(dim.as_symbol().map(|symbol| (symbol, size as i64)));
-                }
-            }
-            let fitting = check_inputs(&self.plan, data, &bindings).is_ok() && self.admits(&bindings);
-            let outcome = fitting.then(|| self.run_in(workspace, pool, data, &bindings, &mut []));
-            workspace.bindings = bindings;
-            outcome
-        })
-    }
-
     fn with_workspace<T>(&self, work: impl FnOnce(&mut Workspace) -> T) -> T {
-        let mut workspace = self.idle().pop().unwrap_or_default();
+        let mut workspace = lock(&self.idle).pop().unwrap_or_default();
         let outcome = work(&mut workspace);
         workspace.unwritten.clear();
         workspace.written.clear();
-        self.idle().push(workspace);
+        lock(&self.idle).push(workspace);
         outcome
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn run_in(
@@ -202,8 +118,8 @@ impl Program {
         pool: &Pool,
         data: &mut Vec<Datum>,
         bindings: &Bindings,
-        profile: &mut [Duration],
-    ) -> Result<(), OpError> {
+        mut profile: Profile,
+    ) -> Result<(), RunError> {
         sizes.set(&self.plan, bindings)?;
         check_inputs(&self.plan, data, bindings)?;
 
@@ -223,13 +139,34 @@ impl Program {
             });
         }
 
-        let mut times = profile.iter_mut();
+        let mut is_overwriting = false;
         for (launch, call) in self.plan.launches.iter().zip(&sizes.calls) {
-            let timer = times.next().map(|time| (time, Instant::now()));
-            // SAFETY: `sizes` has passed the plan's checks, the buffers have its sizes, and earlier guards held.
-            unsafe { self.launch(pool, launch, call, frame)? };
-            if let Some((time, start)) = timer {
-                *time = start.elapsed();
+            let start = profile.is_some().then(Instant::now);
+            // A run that fails leaves its inputs as they were, so it cannot stop once it has written over one.
+            is_overwriting = is_overwriting
+                || !written.is_empty()
+                    && launch.buffers().any(|buffer| written.binary_search_by_key(&buffer.index(), |at| at.0).is_ok());
+            let mut perform = || {
+                interrupt::check()?;
+                // SAFETY: `sizes` has passed the plan's checks, the buffers have its sizes, and earlier guards held.
+                unsafe { self.launch(pool, launch, call, frame) }
+            };
+            if is_overwriting {
+                interrupt::shielded(perform)?
+            } else {
+                perform()?
+            }
+            if let Some(guard) = launch.guard.as_ref().filter(|_| call.tasks > 0) {
+                // SAFETY: the flag is an i64 buffer of this launch, which has just written it.
+                let found = unsafe { (frame.addresses[guard.flag.index()] as *const i64).read_unaligned() };
+                if found != Guard::PASSED {
+                    return Err(guard.error(found, bindings).into());
+                }
+            }
+            if let Some((profile, start)) = profile.as_mut().zip(start) {
+                let time = start.elapsed();
+                let work = [&launch.flops, &launch.bytes].map(|dim| amount(dim, bindings));
+                profile.push(Timing::new(launch.label.clone(), work, time));
             }
         }
         // SAFETY: every launch has run, and together they write the whole of each result.
@@ -246,7 +183,7 @@ impl Program {
 
     /// # Safety
     /// `frame` has the address of each buffer that `launch` uses, sized for the bindings that `call` was made from.
-    unsafe fn launch(&self, pool: &Pool, launch: &Launch, call: &Call, frame: &mut Frame) -> Result<(), OpError> {
+    unsafe fn launch(&self, pool: &Pool, launch: &Launch, call: &Call, frame: &mut Frame) -> Result<(), RunError> {
         if call.tasks == 0 {
             return Ok(());
         }
@@ -258,21 +195,20 @@ impl Program {
             },
         ));
         let scratch = frame.scratch.reserve(self.plan.scratch.saturating_mul(pool.threads()), &self.meter)? as usize;
-        let (entry, arguments) = (self.library.entry(launch.kernel), &frame.arguments);
-        pool.run(call.tasks, call.grain, &|thread, tasks| {
+        let (entry, arguments) = (self.code.entry(launch.kernel), &frame.arguments);
+        pool.run(call, &|thread, tasks| {
             let scratch = (scratch + thread * self.plan.scratch) as *mut u8;
             // SAFETY: the caller vouches for the arguments, and threads have their own tasks and scratch memory.
             unsafe { entry(arguments.as_ptr(), tasks.start as i64, tasks.end as i64, scratch) }
-        });
-        // SAFETY: the flag is a buffer of this launch, which has just written it.
-        let raised = |flag: usize| unsafe { *(frame.addresses[flag] as *const u8) != 0 };
-        match &launch.guard {
-            Some(guard) if raised(guard.flag.index()) => refuse!("{}", guard.message),
-            _ => Ok(()),
-        }
+        })
     }
 
-    fn hand_over(&self, data: &mut Vec<Datum>, results: &[(usize, Bytes)], bindings: &Bindings) -> Result<(), OpError> {
+    fn hand_over(
+        &self,
+        data: &mut Vec<Datum>,
+        results: &[(usize, Bytes)],
+        bindings: &Bindings,
+    ) -> Result<(), RunError> {
         data.reserve(self.plan.outputs.len());
         for port in &self.plan.outputs {
             let bytes = match self.plan.buffers[port.buffer.index()] {
@@ -290,30 +226,31 @@ impl Program {
 
 impl Executable for Program {
     fn launches(&self) -> usize {
-        Program::launches(self)
+        self.plan.launches.len()
     }
 
     fn admits(&self, bindings: &Bindings) -> bool {
-        Program::admits(self, bindings)
+        admitted(&self.plan, bindings).is_ok()
     }
 
-    fn run(
-        &self,
-        pool: &Pool,
-        data: &mut Vec<Datum>,
-        bindings: &Bindings,
-        profile: Option<&mut Vec<Timing>>,
-    ) -> Result<(), OpError> {
-        let Some(profile) = profile else { return self.exchange(pool, data, bindings, &mut []) };
-        let mut times = vec![Duration::ZERO; self.launches()];
-        self.exchange(pool, data, bindings, &mut times)?;
-        for (KernelInfo { label, flops, bytes }, time) in self.kernels(bindings).into_iter().zip(times) {
-            profile.push(Timing { label, flops, bytes, time });
-        }
-        Ok(())
+    fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError> {
+        self.with_workspace(|workspace| self.run_in(workspace, pool, data, bindings, profile))
     }
 
-    fn offer(&self, pool: &Pool, data: &mut Vec<Datum>) -> Option<Result<(), OpError>> {
-        Program::offer(self, pool, data)
+    /// Once warm, it allocates only the outputs.
+    fn offer(&self, pool: &Pool, data: &mut Vec<Datum>) -> Option<Result<(), RunError>> {
+        self.with_workspace(|workspace| {
+            // Every input that fits sets all its symbols, so none is left over from the last run.
+            let mut bindings = std::mem::take(&mut workspace.bindings);
+            for (port, datum) in self.plan.inputs.iter().zip(&*data) {
+                for (dim, &size) in port.shape.iter().zip(datum.as_tensor().map_or(&[][..], Tensor::shape)) {
+                    bindings.extend(dim.as_symbol().map(|symbol| (symbol, size as i64)));
+                }
+            }
+            let fitting = check_inputs(&self.plan, data, &bindings).is_ok() && self.admits(&bindings);
+            let outcome = fitting.then(|| self.run_in(workspace, pool, data, &bindings, None));
+            workspace.bindings = bindings;
+            outcome
+        })
     }
 }

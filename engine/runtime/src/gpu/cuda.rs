@@ -1,53 +1,33 @@
-//! The driver of `cuda`: NVIDIA's own library, loaded at run time.
+//! The driver of `cuda`: NVIDIA's own library.
 
-use std::ffi::{CStr, CString, c_char, c_void};
-use std::ptr::{null, null_mut};
-use std::sync::Arc;
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
-use rulec_codegen::Kernels;
-use rulec_ir::{OpError, refuse};
+use rulec_codegen::gpu::Architecture;
+use rulec_codegen::{Grids, Kernels};
+use rulec_ir::refuse;
 
-use super::Architecture;
 use super::driver::{Call, Driver, Parameter, Span};
+use super::libcuda::{self, Api, Handle, KernelNode, Status};
+use crate::{RunError, Traffic, lock};
 
-/// CUDA 11.8, the first that reads PTX 7.8. It has every function that is called here.
-const OLDEST_DRIVER: i32 = 11_080;
-/// What is called before the version is known. cudarc panics on a function that the library lacks.
-const FIRST_CALLS: [&str; 3] = ["cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString"];
 const ADVICE: &str = "`--device cuda-sim` runs the same kernels on the CPU";
+/// A kernel that wants more shared memory than this must say so.
+const USUAL_SHARED_BYTES: u32 = 48 << 10;
 
 /// Calls the driver, and names the function if it fails.
 macro_rules! cuda {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        check(stringify!($function), sys::$function($($argument),*))
+    ($api:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $api.check(stringify!($function), ($api.$function)($($argument),*))
     };
-}
-
-fn check(function: &str, result: CUresult) -> Result<(), OpError> {
-    if result == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let [name, meaning] = [sys::cuGetErrorName, sys::cuGetErrorString].map(|describe| {
-        let mut text: *const c_char = null();
-        // SAFETY: the driver gives a string that lives for ever, or null for a code that it does not know.
-        unsafe {
-            describe(result, &mut text);
-            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
-        }
-    });
-    let name = name.unwrap_or_else(|| format!("error {}", result as u32));
-    refuse!(
-        "{} failed with {name}: {}",
-        function.trim_end_matches("_v2"),
-        meaning.as_deref().unwrap_or("no reason is given")
-    )
 }
 
 /// The device's primary context, which other CUDA libraries in the process share.
 struct Context {
-    device: sys::CUdevice,
-    handle: sys::CUcontext,
+    api: &'static Api,
+    device: c_int,
+    handle: Handle,
 }
 
 // SAFETY: a context may be current on any number of threads.
@@ -57,12 +37,12 @@ unsafe impl Sync for Context {}
 
 impl Context {
     /// Leaves the thread's own context as it was.
-    fn enter<T>(&self, work: impl FnOnce() -> Result<T, OpError>) -> Result<T, OpError> {
+    fn enter<T>(&self, work: impl FnOnce() -> Result<T, RunError>) -> Result<T, RunError> {
         // SAFETY: the context is retained.
-        unsafe { cuda!(cuCtxPushCurrent_v2(self.handle))? };
+        unsafe { cuda!(self.api, cuCtxPushCurrent_v2(self.handle))? };
         let outcome = work();
         // SAFETY: this pops what was pushed above.
-        let left = unsafe { cuda!(cuCtxPopCurrent_v2(&mut null_mut())) };
+        let left = unsafe { cuda!(self.api, cuCtxPopCurrent_v2(&mut null_mut())) };
         outcome.and_then(|value| left.map(|()| value))
     }
 }
@@ -70,19 +50,21 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: it was retained once, and all that was made in it has gone.
-        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device) };
+        unsafe { (self.api.cuDevicePrimaryCtxRelease_v2)(self.device) };
     }
 }
 
 /// Something that the driver made, and the function that gives it back.
 pub struct Owned<T: Copy> {
     handle: T,
-    destroy: unsafe fn(T) -> CUresult,
+    destroy: unsafe extern "C" fn(T) -> Status,
     context: Arc<Context>,
 }
 
 // SAFETY: the driver's handles belong to no thread.
 unsafe impl<T: Copy> Send for Owned<T> {}
+// SAFETY: a shared reference gives only the address.
+unsafe impl Sync for Owned<u64> {}
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
@@ -91,204 +73,268 @@ impl<T: Copy> Drop for Owned<T> {
     }
 }
 
-// SAFETY: a shared reference gives only the address.
-unsafe impl Sync for Owned<sys::CUdeviceptr> {}
-
+/// The driver takes a while to assemble a kernel, and a model with symbolic sizes has several for each that a run needs.
+/// So each is loaded when it is first launched.
 pub struct Module {
-    functions: Vec<sys::CUfunction>,
-    _code: Owned<sys::CUmodule>,
+    /// What the PTX has before its first kernel.
+    header: String,
+    kernels: Vec<Kernel>,
+    /// See [`Grids::overlap`].
+    overlap: bool,
+}
+
+struct Kernel {
+    text: String,
+    /// Its function, and the driver's module that holds it.
+    loaded: Mutex<Option<(Handle, Owned<Handle>)>>,
 }
 
 // SAFETY: the driver's handles belong to no thread.
-unsafe impl Send for Module {}
+unsafe impl Send for Kernel {}
 // SAFETY: a function may be launched from several threads at once.
-unsafe impl Sync for Module {}
-
-type Stream = Owned<sys::CUstream>;
+unsafe impl Sync for Kernel {}
 
 pub struct Cuda {
+    api: &'static Api,
     context: Arc<Context>,
     architecture: Architecture,
 }
 
+/// Initialises CUDA, and counts the GPUs that `CUDA_VISIBLE_DEVICES` allows.
+fn count(api: &Api) -> Result<u32, RunError> {
+    let mut count = 0;
+    // SAFETY: there is a place for the result.
+    unsafe { cuda!(api, cuInit(0)).and_then(|()| cuda!(api, cuDeviceGetCount(&mut count)))? };
+    Ok(count as u32)
+}
+
+/// The driver's name for a GPU, and the code that suits it. An error says why rulec cannot use it.
+fn examine(api: &Api, ordinal: u32) -> Result<(c_int, Architecture), RunError> {
+    match count(api)? {
+        0 => refuse!(RunError::Device, "the driver finds no GPU"),
+        count if ordinal >= count => {
+            refuse!(RunError::Device, "there is no GPU number {ordinal}; the driver finds {count}")
+        }
+        _ => {}
+    }
+    let (mut device, mut major, mut minor) = (0, 0, 0);
+    // SAFETY: the GPU exists, and there is a place for each result.
+    unsafe {
+        cuda!(api, cuDeviceGet(&mut device, ordinal as c_int))?;
+        cuda!(api, cuDeviceGetAttribute(&mut major, libcuda::DEVICE_CAPABILITY_MAJOR, device))?;
+        cuda!(api, cuDeviceGetAttribute(&mut minor, libcuda::DEVICE_CAPABILITY_MINOR, device))?;
+    }
+    Ok((device, Architecture::for_capability(major, minor)?))
+}
+
 impl Cuda {
-    /// The first GPU that `CUDA_VISIBLE_DEVICES` allows.
-    pub fn open(ordinal: u32) -> Result<Cuda, OpError> {
-        Cuda::numbered(ordinal)
-            .map_err(|error| OpError(format!("the `cuda` device is not available: {error}\n{ADVICE}")))
+    /// What each GPU would be given code for, or why it cannot be used. An error concerns them all.
+    pub fn survey() -> Result<Vec<Result<Architecture, RunError>>, RunError> {
+        let api = Api::get()?;
+        Ok((0..count(api)?.max(1)).map(|ordinal| Ok(examine(api, ordinal)?.1)).collect())
     }
 
-    fn numbered(ordinal: u32) -> Result<Cuda, OpError> {
-        let (mut version, mut count, mut device, mut capability, mut handle) = (0, 0, 0, (0, 0), null_mut());
-        // SAFETY: the library is NVIDIA's, no function is called before it is known to exist, and each is given
-        // places for its results.
-        unsafe {
-            if !sys::is_culib_present()
-                || FIRST_CALLS.iter().any(|name| sys::culib().get::<*const c_void>(name.as_bytes()).is_err())
-            {
-                refuse!("NVIDIA's driver (libcuda) is not installed");
-            }
-            cuda!(cuDriverGetVersion(&mut version))?;
-            if version < OLDEST_DRIVER {
-                refuse!(
-                    "the driver is for CUDA {}.{}, and 11.8 or later is needed",
-                    version / 1000,
-                    version % 1000 / 10
-                );
-            }
-            cuda!(cuInit(0))?;
-            cuda!(cuDeviceGetCount(&mut count))?;
-            if count == 0 {
-                refuse!("the driver finds no GPU");
-            }
-            let Some(ordinal) = i32::try_from(ordinal).ok().filter(|ordinal| *ordinal < count) else {
-                refuse!("there is no GPU number {ordinal}; the driver finds {count}");
-            };
-            cuda!(cuDeviceGet(&mut device, ordinal))?;
-            cuda!(cuDeviceGetAttribute(
-                &mut capability.0,
-                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                device
-            ))?;
-            cuda!(cuDeviceGetAttribute(
-                &mut capability.1,
-                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                device
-            ))?;
-        }
-        let architecture = match capability {
-            (9.., _) => Architecture::Sm90,
-            (8, _) => Architecture::Sm80,
-            (major, minor) => refuse!("the GPU has compute capability {major}.{minor}, and 8.0 or later is needed"),
+    pub fn open(ordinal: u32) -> Result<Cuda, RunError> {
+        let open = || {
+            let (api, mut handle) = (Api::get()?, null_mut());
+            let (device, architecture) = examine(api, ordinal)?;
+            // SAFETY: the device exists.
+            unsafe { cuda!(api, cuDevicePrimaryCtxRetain(&mut handle, device))? };
+            Ok(Cuda { api, context: Context { api, device, handle }.into(), architecture })
         };
-        // SAFETY: the device exists.
-        unsafe { cuda!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
-        Ok(Cuda { context: Context { device, handle }.into(), architecture })
+        open().map_err(|error: RunError| {
+            RunError::Device(format!("the `cuda` device is not available: {error}\n{ADVICE}"))
+        })
     }
 
     /// Has `create` fill in a handle that starts as `empty`.
     fn make<T: Copy>(
         &self,
         mut empty: T,
-        destroy: unsafe fn(T) -> CUresult,
-        create: impl FnOnce(&mut T) -> Result<(), OpError>,
-    ) -> Result<Owned<T>, OpError> {
+        destroy: unsafe extern "C" fn(T) -> Status,
+        create: impl FnOnce(&mut T) -> Result<(), RunError>,
+    ) -> Result<Owned<T>, RunError> {
         self.context
             .enter(|| create(&mut empty).map(|()| Owned { handle: empty, destroy, context: self.context.clone() }))
     }
-}
 
-/// # Safety
-/// As for [`Driver::launch`], with the context current.
-unsafe fn queue(stream: &Stream, module: &Module, call: &Call) -> Result<(), OpError> {
-    let bits = |parameter: &Parameter| match *parameter {
-        Parameter::Integer(value) => value as u64,
-        Parameter::Pointer { buffer, offset } => buffer.address.wrapping_add_signed(offset),
-    };
-    let mut values: Vec<u64> = call.parameters.iter().map(bits).collect();
-    let mut places: Vec<*mut c_void> = values.iter_mut().map(|value| (&raw mut *value).cast()).collect();
-    let (function, places) = (module.functions[call.kernel], places.as_mut_ptr());
-    // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
-    let queued = unsafe {
-        cuda!(cuLaunchKernel(function, call.blocks, 1, 1, call.threads, 1, 1, 0, stream.handle, places, null_mut()))
-    };
-    queued.map_err(|error| OpError(format!("`{}`: {error}", call.label)))
+    /// Adds a launch to a graph, after the node `previous` unless that is null. The context is current.
+    fn add_node(&self, module: &Module, [graph, previous]: [Handle; 2], node: &KernelNode) -> Result<Handle, RunError> {
+        let (api, mut added) = (self.api, null_mut());
+        let overlap = api.cuGraphAddDependencies_v2.filter(|_| module.overlap);
+        let waits = usize::from(!previous.is_null() && overlap.is_none());
+        // SAFETY: the graph and its nodes are live, and the driver copies the parameters. With the programmatic edge a
+        // kernel starts early, and those of such a module wait for their turn before they touch any memory.
+        unsafe {
+            cuda!(api, cuGraphAddKernelNode(&mut added, graph, &previous, waits, node))?;
+            if let Some(add_edges) = overlap.filter(|_| !previous.is_null()) {
+                let status = add_edges(graph, &previous, &added, &libcuda::PROGRAMMATIC_EDGE, 1);
+                api.check("cuGraphAddDependencies", status)?;
+            }
+        }
+        Ok(added)
+    }
+
+    /// The function that a call launches. The context is current.
+    fn function(&self, module: &Module, call: &Call) -> Result<Handle, RunError> {
+        let Kernel { text, loaded } = &module.kernels[call.kernel];
+        let (api, mut loaded) = (self.api, lock(loaded));
+        if let Some((function, _)) = *loaded {
+            return Ok(function);
+        }
+        let terminated =
+            |text: String| CString::new(text).map_err(|_| RunError::Device("the PTX has a zero byte".into()));
+        let (text, name) = (terminated(module.header.clone() + text)?, terminated(Kernels::symbol(call.kernel))?);
+        let (mut log, mut function) = ([0u8; 4096], null_mut());
+        let mut options = [libcuda::JIT_ERROR_LOG, libcuda::JIT_ERROR_LOG_BYTES];
+        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len() - 1)];
+        // SAFETY: the text is terminated, and the log has the room that is claimed for it.
+        let code = self.make(null_mut(), api.cuModuleUnload, |module| unsafe {
+            cuda!(api, cuModuleLoadDataEx(module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
+        });
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        let code = code.map_err(|error| RunError::Device(format!("{error}\n{log}").trim_end().into()))?;
+        // SAFETY: the module is loaded, and the name is terminated.
+        unsafe {
+            cuda!(api, cuModuleGetFunction(&mut function, code.handle, name.as_ptr()))?;
+            if call.shared_bytes > USUAL_SHARED_BYTES {
+                let (attribute, bytes) = (libcuda::FUNCTION_MAX_DYNAMIC_SHARED_BYTES, call.shared_bytes as c_int);
+                cuda!(api, cuFuncSetAttribute(function, attribute, bytes))?;
+            }
+        }
+        Ok(loaded.insert((function, code)).0)
+    }
+
+    /// Gives `work` a call as the driver takes it. The context is current.
+    fn as_node<T>(
+        &self,
+        module: &Module,
+        call: &Call,
+        work: impl FnOnce(&KernelNode) -> Result<T, RunError>,
+    ) -> Result<T, RunError> {
+        let bits = |parameter: &Parameter| match *parameter {
+            Parameter::Integer(value) => value as u64,
+            Parameter::Pointer { buffer, offset } => buffer.address.wrapping_add_signed(offset),
+        };
+        let mut values: Vec<u64> = call.parameters.iter().map(bits).collect();
+        let mut places: Vec<*mut c_void> = values.iter_mut().map(|value| (&raw mut *value).cast()).collect();
+        let node = |function| KernelNode {
+            function,
+            blocks: [call.blocks, 1, 1],
+            threads: [call.threads, 1, 1],
+            shared_bytes: call.shared_bytes,
+            parameters: places.as_mut_ptr(),
+            extra: null_mut(),
+        };
+        let outcome = self.function(module, call).map(node).and_then(|node| work(&node));
+        outcome.map_err(|error| RunError::Device(format!("`{}`: {error}", call.label)))
+    }
 }
 
 impl Driver for Cuda {
-    type Memory = Owned<sys::CUdeviceptr>;
+    type Memory = Owned<u64>;
+    type Pinned = Owned<*mut c_void>;
     type Module = Module;
-    type Stream = Stream;
-    type Recording = Owned<sys::CUgraphExec>;
+    type Stream = Owned<Handle>;
+    type Recording = Owned<Handle>;
+
+    const TIMED_REPEATS: usize = 16;
 
     fn architecture(&self) -> Architecture {
         self.architecture
     }
 
-    fn allocate(&self, size: usize) -> Result<(Self::Memory, u64), OpError> {
+    fn allocate(&self, size: usize) -> Result<(Self::Memory, u64), RunError> {
+        let api = self.api;
         // SAFETY: there is a place for the result.
-        let memory = self.make(0, sys::cuMemFree_v2, |address| unsafe { cuda!(cuMemAlloc_v2(address, size)) });
-        let memory = memory.map_err(|error| OpError(format!("cannot allocate {size} bytes on the GPU: {error}")))?;
+        let memory = self.make(0, api.cuMemFree_v2, |address| unsafe { cuda!(api, cuMemAlloc_v2(address, size)) });
+        let memory =
+            memory.map_err(|error| RunError::Limit(format!("cannot allocate {size} bytes on the GPU: {error}")))?;
         let address = memory.handle;
         Ok((memory, address))
     }
 
-    fn load(&self, ptx: &str, kernels: usize) -> Result<Module, OpError> {
-        let terminated = |text: &str| CString::new(text).map_err(|_| OpError("the PTX has a zero byte".into()));
-        let (text, mut log) = (terminated(ptx)?, [0u8; 4096]);
-        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len() - 1)];
-        // SAFETY: the text is terminated, and the log has the room that is claimed for it.
-        let code = self.make(null_mut(), sys::cuModuleUnload, |module| unsafe {
-            cuda!(cuModuleLoadDataEx(module, text.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
-        });
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        let code = code.map_err(|error| OpError(format!("{error}\n{log}").trim_end().into()))?;
-        let find = |kernel: usize| {
-            let (name, mut function) = (terminated(&Kernels::symbol(kernel))?, null_mut());
-            // SAFETY: the module is loaded, and the name is terminated.
-            unsafe { cuda!(cuModuleGetFunction(&mut function, code.handle, name.as_ptr())) }.map(|()| function)
-        };
-        Ok(Module { functions: self.context.enter(|| (0..kernels).map(find).collect())?, _code: code })
-    }
-
-    fn stream(&self) -> Result<Stream, OpError> {
-        // One that does not wait for the default stream, whose use by other code would spoil a capture.
-        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+    fn pin(&self, size: usize) -> Result<(Self::Pinned, *mut u8), RunError> {
+        let api = self.api;
         // SAFETY: there is a place for the result.
-        self.make(null_mut(), sys::cuStreamDestroy_v2, |stream| unsafe { cuda!(cuStreamCreate(stream, flags)) })
+        let memory =
+            self.make(null_mut(), api.cuMemFreeHost, |at| unsafe { cuda!(api, cuMemHostAlloc(at, size, 0)) })?;
+        let start = memory.handle.cast();
+        Ok((memory, start))
     }
 
-    fn upload(&self, stream: &Stream, address: u64, bytes: &[u8]) -> Result<(), OpError> {
-        // SAFETY: the bytes outlive the copy, which is waited for.
-        self.context.enter(|| unsafe {
-            cuda!(cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), stream.handle))?;
-            cuda!(cuStreamSynchronize(stream.handle))
+    fn load(&self, ptx: &str, grids: &Grids) -> Result<Module, RunError> {
+        const START: &str = ".visible .entry ";
+        let mut pieces = ptx.split(START);
+        let header = pieces.next().unwrap_or_default().into();
+        let kernels = pieces.map(|text| Kernel { text: format!("{START}{text}"), loaded: Mutex::default() }).collect();
+        Ok(Module { header, kernels, overlap: grids.overlap })
+    }
+
+    fn stream(&self) -> Result<Self::Stream, RunError> {
+        let api = self.api;
+        // SAFETY: there is a place for the result.
+        self.make(null_mut(), api.cuStreamDestroy_v2, |stream| unsafe {
+            cuda!(api, cuStreamCreate(stream, libcuda::STREAM_NON_BLOCKING))
         })
     }
 
-    fn download(&self, stream: &Stream, address: u64, bytes: &mut [u8]) -> Result<(), OpError> {
-        // SAFETY: the bytes outlive the copy, which is waited for.
+    unsafe fn upload(&self, stream: &Self::Stream, to: Span, from: *const u8) -> Result<(), RunError> {
+        // SAFETY: the caller vouches for the bytes.
+        self.context
+            .enter(|| unsafe { cuda!(self.api, cuMemcpyHtoDAsync_v2(to.address, from.cast(), to.size, stream.handle)) })
+    }
+
+    unsafe fn download(&self, stream: &Self::Stream, from: Span, to: *mut u8) -> Result<(), RunError> {
+        // SAFETY: the caller vouches for the bytes.
         self.context.enter(|| unsafe {
-            cuda!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), address, bytes.len(), stream.handle))?;
-            cuda!(cuStreamSynchronize(stream.handle))
+            cuda!(self.api, cuMemcpyDtoHAsync_v2(to.cast(), from.address, from.size, stream.handle))
         })
     }
 
-    fn clear(&self, stream: &Stream, span: Span) -> Result<(), OpError> {
+    fn clear(&self, stream: &Self::Stream, span: Span) -> Result<(), RunError> {
         // SAFETY: the stream is live, and only the device's memory is touched.
-        self.context.enter(|| unsafe { cuda!(cuMemsetD8Async(span.address, 0, span.size, stream.handle)) })
+        self.context.enter(|| unsafe { cuda!(self.api, cuMemsetD8Async(span.address, 0, span.size, stream.handle)) })
     }
 
-    unsafe fn launch(&self, stream: &Stream, module: &Module, call: &Call) -> Result<(), OpError> {
-        // SAFETY: the caller vouches for the call.
-        self.context.enter(|| unsafe { queue(stream, module, call) })
+    unsafe fn launch(&self, stream: &Self::Stream, module: &Module, call: &Call) -> Result<Option<Traffic>, RunError> {
+        let queue = |&KernelNode { function, shared_bytes, parameters, extra, .. }: &KernelNode| {
+            let (blocks, threads, stream) = (call.blocks, call.threads, stream.handle);
+            // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
+            unsafe {
+                cuda!(
+                    self.api,
+                    cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, parameters, extra)
+                )
+            }
+        };
+        self.context.enter(|| self.as_node(module, call, queue)).map(|()| None)
     }
 
-    unsafe fn record(&self, stream: &Stream, module: &Module, calls: &[Call]) -> Result<Self::Recording, OpError> {
-        // In this mode other threads may go on allocating.
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-        let mut queued = Ok(());
-        // SAFETY: the caller vouches for the calls, and the capture is ended on this thread even if one fails.
-        let graph = self.make(null_mut(), sys::cuGraphDestroy, |graph| unsafe {
-            cuda!(cuStreamBeginCapture_v2(stream.handle, mode))?;
-            queued = calls.iter().try_for_each(|call| queue(stream, module, call));
-            cuda!(cuStreamEndCapture(stream.handle, graph))
-        });
-        let graph = queued.and(graph)?;
-        // SAFETY: the graph is live, and the result does not refer to it.
-        self.make(null_mut(), sys::cuGraphExecDestroy, |ready| unsafe {
-            cuda!(cuGraphInstantiateWithFlags(ready, graph.handle, 0))
+    /// The graph is built node by node. Capturing a stream would fail whenever another thread waited for the device,
+    /// and would fail that thread's call too.
+    unsafe fn record(&self, module: &Module, calls: &[Call]) -> Result<Self::Recording, RunError> {
+        let api = self.api;
+        // SAFETY: there is a place for the result.
+        let graph =
+            self.make(null_mut(), api.cuGraphDestroy, |graph| unsafe { cuda!(api, cuGraphCreate(graph, 0)) })?;
+        self.make(null_mut(), api.cuGraphExecDestroy, |ready| {
+            let add = |previous, call| {
+                self.as_node(module, call, |node| self.add_node(module, [graph.handle, previous], node))
+            };
+            calls.iter().try_fold(null_mut(), add)?;
+            // SAFETY: the graph is live, and the result does not refer to it.
+            unsafe { cuda!(api, cuGraphInstantiateWithFlags(ready, graph.handle, 0)) }
         })
     }
 
-    fn replay(&self, stream: &Stream, recording: &Self::Recording) -> Result<(), OpError> {
+    fn replay(&self, stream: &Self::Stream, recording: &Self::Recording) -> Result<(), RunError> {
         // SAFETY: the caller of `record` vouched for every replay.
-        self.context.enter(|| unsafe { cuda!(cuGraphLaunch(recording.handle, stream.handle)) })
+        self.context.enter(|| unsafe { cuda!(self.api, cuGraphLaunch(recording.handle, stream.handle)) })
     }
 
-    fn synchronize(&self, stream: &Stream) -> Result<(), OpError> {
+    fn synchronize(&self, stream: &Self::Stream) -> Result<(), RunError> {
         // SAFETY: the stream is live.
-        self.context.enter(|| unsafe { cuda!(cuStreamSynchronize(stream.handle)) })
+        self.context.enter(|| unsafe { cuda!(self.api, cuStreamSynchronize(stream.handle)) })
     }
 }

@@ -1,14 +1,21 @@
 //! What the host needs of a GPU: memory, copies, streams, modules and launches.
 
-use rulec_ir::OpError;
+use rulec_codegen::Grids;
+use rulec_codegen::gpu::Architecture;
 
-use super::Architecture;
+use crate::{RunError, Traffic};
 
 /// Bytes of the device's memory.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     pub address: u64,
     pub size: usize,
+}
+
+impl Span {
+    pub fn end(&self) -> u64 {
+        self.address + self.size as u64
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +37,7 @@ pub struct Call {
     /// From 1 to `i32::MAX`.
     pub blocks: u32,
     pub threads: u32,
+    pub shared_bytes: u32,
     pub parameters: Vec<Parameter>,
 }
 
@@ -37,48 +45,63 @@ pub struct Call {
 /// failure at any later call.
 pub trait Driver: Send + Sync + 'static {
     type Memory: Send + Sync;
+    /// Memory of the host that the device can copy to and from by itself.
+    type Pinned: Send;
     type Module: Send + Sync;
     type Stream: Send;
     /// A series of launches, which costs the host about as much to replay as one does to start.
     type Recording: Send;
 
-    /// The newest whose code it runs.
+    /// How often a profile repeats a launch, so that the time to start and wait for it does not hide its own.
+    const TIMED_REPEATS: usize;
+
+    /// The one whose code suits it best.
     fn architecture(&self) -> Architecture;
 
     /// The memory and its address, which is a multiple of 256. `size` is not 0.
-    fn allocate(&self, size: usize) -> Result<(Self::Memory, u64), OpError>;
+    fn allocate(&self, size: usize) -> Result<(Self::Memory, u64), RunError>;
 
-    /// The text has this many kernels, named as [`rulec_codegen::Kernels::symbol`] names them.
-    fn load(&self, ptx: &str, kernels: usize) -> Result<Self::Module, OpError>;
+    /// The memory and its start. `size` is not 0.
+    fn pin(&self, size: usize) -> Result<(Self::Pinned, *mut u8), RunError>;
 
-    fn stream(&self) -> Result<Self::Stream, OpError>;
+    /// The text has the kernels of `grids`, named as [`rulec_codegen::Kernels::symbol`] names them.
+    fn load(&self, ptx: &str, grids: &Grids) -> Result<Self::Module, RunError>;
 
-    /// Like `download`, it waits for the stream and then for the copy.
-    fn upload(&self, stream: &Self::Stream, address: u64, bytes: &[u8]) -> Result<(), OpError>;
+    fn stream(&self) -> Result<Self::Stream, RunError>;
 
-    fn download(&self, stream: &Self::Stream, address: u64, bytes: &mut [u8]) -> Result<(), OpError>;
+    /// Queues a copy.
+    ///
+    /// # Safety
+    /// `from` has as many bytes as `to`, and they stay as they are until the stream has been waited for.
+    unsafe fn upload(&self, stream: &Self::Stream, to: Span, from: *const u8) -> Result<(), RunError>;
+
+    /// Queues a copy.
+    ///
+    /// # Safety
+    /// `to` has room for the bytes, and nothing else uses it until the stream has been waited for.
+    unsafe fn download(&self, stream: &Self::Stream, from: Span, to: *mut u8) -> Result<(), RunError>;
 
     /// Queues a fill with zeros.
-    fn clear(&self, stream: &Self::Stream, span: Span) -> Result<(), OpError>;
+    fn clear(&self, stream: &Self::Stream, span: Span) -> Result<(), RunError>;
 
-    /// Queues a launch.
+    /// Queues a launch. Only the simulator knows its traffic.
     ///
     /// # Safety
     /// The call has the parameters that its kernel takes. Its buffers and the module outlive the launch.
-    unsafe fn launch(&self, stream: &Self::Stream, module: &Self::Module, call: &Call) -> Result<(), OpError>;
+    unsafe fn launch(
+        &self,
+        stream: &Self::Stream,
+        module: &Self::Module,
+        call: &Call,
+    ) -> Result<Option<Traffic>, RunError>;
 
     /// Runs nothing.
     ///
     /// # Safety
     /// As for [`Driver::launch`], at every replay.
-    unsafe fn record(
-        &self,
-        stream: &Self::Stream,
-        module: &Self::Module,
-        calls: &[Call],
-    ) -> Result<Self::Recording, OpError>;
+    unsafe fn record(&self, module: &Self::Module, calls: &[Call]) -> Result<Self::Recording, RunError>;
 
-    fn replay(&self, stream: &Self::Stream, recording: &Self::Recording) -> Result<(), OpError>;
+    fn replay(&self, stream: &Self::Stream, recording: &Self::Recording) -> Result<(), RunError>;
 
-    fn synchronize(&self, stream: &Self::Stream) -> Result<(), OpError>;
+    fn synchronize(&self, stream: &Self::Stream) -> Result<(), RunError>;
 }

@@ -1,14 +1,16 @@
 //! Runs launch plans as PTX, on a GPU or in the simulator. Only the [`Driver`] differs between the two.
 
-mod compiler;
+mod courier;
 mod cuda;
 mod driver;
+mod held;
+mod libcuda;
 mod program;
+mod schedule;
 mod simulator;
 
-pub use compiler::{Compiler, listing};
 pub use cuda::Cuda;
 pub use driver::Driver;
-pub use rulec_codegen::gpu::{Architecture, Gpu};
+pub use program::Card;
 pub use rulec_simulator::Order;
 pub use simulator::Simulator;

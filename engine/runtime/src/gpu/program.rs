@@ -1,25 +1,24 @@
 //! A compiled graph, with its code and weights on a GPU.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use bytes::Bytes;
-use rulec_codegen::{Argument, Buffer, Launch, Plan};
-use rulec_ir::{Bindings, Block, Datum, OpError, Tensor, refuse};
+use rulec_codegen::{Buffer, Guard, Image, Launch, Plan, Port};
+use rulec_ir::{Bindings, Block, Datum, Tensor, refuse};
 
-use super::driver::{Call, Driver, Parameter, Span};
-use crate::cpu::sizes::{Sizes, admitted, amount, check_inputs, shape, size, tensor, value};
-use crate::cpu::{Image, Pool};
-use crate::resources::lock;
-use crate::{Executable, Meter, Timing};
+use super::courier::Courier;
+use super::driver::{Driver, Span};
+use super::held::{Held, Spares};
+use super::schedule::{Layout, Placed, Schedule, calls};
+use crate::executable::{Keeper, Kept, Resident};
+use crate::sizes::{admitted, check_input, shape, size, tensor};
+use crate::{Executable, Loader, Meter, Pool, Profile, RunError, lock};
 
-/// What a driver's own allocations have.
-const ALIGNMENT: usize = 256;
 /// How many different sizes a workspace remembers the launches of.
 const MAX_SCHEDULES: usize = 8;
 
-pub struct Program<D: Driver> {
+struct Program<D: Driver> {
     /// As many as there have been runs at one time. They go first, as they refer to the rest.
     idle: Mutex<Vec<Workspace<D>>>,
     plan: Plan,
@@ -29,6 +28,8 @@ pub struct Program<D: Driver> {
     memory: Vec<D::Memory>,
     /// Empty but for the constants that are outputs.
     constants: Vec<Bytes>,
+    /// For each output, in case it is to stay on the device.
+    spares: Vec<Spares<D>>,
     driver: Arc<D>,
     meter: Arc<Meter>,
 }
@@ -37,38 +38,59 @@ pub struct Program<D: Driver> {
 struct Workspace<D: Driver> {
     /// The most recently used last. They point into `memory`.
     schedules: VecDeque<Schedule<D>>,
-    /// The arena, the inputs and the results.
+    /// See [`Layout`].
     memory: Option<(D::Memory, Span)>,
+    courier: Courier<D>,
     stream: D::Stream,
 }
 
-/// A run at some sizes.
-struct Schedule<D: Driver> {
-    bindings: Bindings,
-    buffers: Vec<Span>,
-    calls: Vec<Call>,
-    /// Sizes that come only once, as in decoding, are not worth recording.
-    has_run: bool,
-    recording: Option<D::Recording>,
+/// What a run is given.
+struct Request<'a> {
+    pool: &'a Pool,
+    bindings: &'a Bindings,
+    /// The first inputs, and the rest.
+    inputs: &'a [Datum],
+    kept: &'a [Kept],
+    /// How many of the last outputs stay on the device.
+    staying: usize,
+}
+
+/// The inputs and results of a run that lie outside its workspace, by their buffers.
+type Residents = BTreeMap<usize, Arc<dyn Resident>>;
+
+/// A GPU that is open.
+pub struct Card<D> {
+    driver: Arc<D>,
+    meter: Arc<Meter>,
+}
+
+impl<D: Driver> Card<D> {
+    pub fn new(driver: D) -> Card<D> {
+        Card { driver: driver.into(), meter: Arc::default() }
+    }
+}
+
+impl<D: Driver> Loader for Card<D> {
+    fn load(&self, Image { plan, object, constants }: Image, _: &Pool) -> Result<Box<dyn Executable>, RunError> {
+        let (driver, meter) = (self.driver.clone(), self.meter.clone());
+        let ptx = str::from_utf8(&object.0).map_err(|_| RunError::Device("the PTX is not text".into()))?;
+        let (module, fixed) = (driver.load(ptx, &plan.grids)?, vec![Span::default(); plan.buffers.len()]);
+        let constants = constants.into_iter().map(|Block(bytes)| bytes).collect();
+        let spares = plan.outputs.iter().map(|_| Spares::<D>::default()).collect();
+        let mut program =
+            Program { idle: Mutex::default(), plan, module, fixed, memory: vec![], constants, spares, driver, meter };
+        program.upload_weights()?;
+        Ok(Box::new(program))
+    }
+
+    fn meter(&self) -> &Meter {
+        &self.meter
+    }
 }
 
 impl<D: Driver> Program<D> {
-    pub fn load(
-        driver: Arc<D>,
-        meter: Arc<Meter>,
-        Image { plan, object, constants }: Image,
-    ) -> Result<Program<D>, OpError> {
-        let ptx = str::from_utf8(&object.0).map_err(|_| OpError("the PTX is not text".into()))?;
-        let (module, fixed) = (driver.load(ptx, plan.kernels)?, vec![Span::default(); plan.buffers.len()]);
-        let constants = constants.into_iter().map(|Block(bytes)| bytes).collect();
-        let mut program =
-            Program { idle: Mutex::default(), plan, module, fixed, memory: vec![], constants, driver, meter };
-        program.upload_weights()?;
-        Ok(program)
-    }
-
     /// A constant that only the setup reads is freed once that has run.
-    fn upload_weights(&mut self) -> Result<(), OpError> {
+    fn upload_weights(&mut self) -> Result<(), RunError> {
         let (plan, driver, none) = (&self.plan, &self.driver, Bindings::new());
         let used_by = |launches: &[Launch]| {
             let mut used = vec![false; plan.buffers.len()];
@@ -92,7 +114,9 @@ impl<D: Driver> Program<D> {
                     }
                     let (memory, address) = driver.allocate(bytes.len())?;
                     if in_runs[index] { &mut self.memory } else { &mut passing }.push(memory);
-                    driver.upload(&stream, address, &bytes)?;
+                    // SAFETY: the stream is waited for while the bytes are still held.
+                    let queued = unsafe { driver.upload(&stream, Span { address, size: bytes.len() }, bytes.as_ptr()) };
+                    queued.and(driver.synchronize(&stream))?;
                     self.meter.allocated(bytes.len());
                     self.meter.copied(bytes.len());
                     address
@@ -101,179 +125,209 @@ impl<D: Driver> Program<D> {
             };
             self.fixed[index] = Span { address, size: size(&plan.grids.sizes[index], &none)? };
         }
-        let calls = self.calls(&plan.setup, &self.fixed, &none)?;
+        let calls = calls(plan, &plan.setup, &self.fixed, &none)?;
         // SAFETY: the calls are the plan's, and the stream is waited for before any memory goes.
-        let launched = calls.iter().try_for_each(|call| unsafe { driver.launch(&stream, &self.module, call) });
+        let launched =
+            calls.iter().try_for_each(|call| unsafe { driver.launch(&stream, &self.module, call) }.map(drop));
         launched.and(driver.synchronize(&stream))
     }
 
-    /// The launches that have any blocks.
-    fn calls(&self, launches: &[Launch], buffers: &[Span], bindings: &Bindings) -> Result<Vec<Call>, OpError> {
-        let parameter = |argument: &Argument| match argument {
-            Argument::Integer(number) => value(number, bindings).map(Parameter::Integer),
-            Argument::Address { buffer, offset } => {
-                Ok(Parameter::Pointer { buffer: buffers[buffer.index()], offset: value(offset, bindings)? })
-            }
-        };
-        let mut calls = vec![];
-        for (number, Launch { label, kernel, arguments, tasks, .. }) in launches.iter().enumerate() {
-            let blocks = match i32::try_from(size(tasks, bindings)?) {
-                Ok(0) => continue,
-                Ok(blocks) => blocks as u32,
-                Err(_) => refuse!("`{label}` is too large: it needs more blocks than a CUDA grid has"),
-            };
-            let (threads, parameters) =
-                (self.plan.grids.threads[*kernel], arguments.iter().map(parameter).collect::<Result<_, _>>()?);
-            calls.push(Call { number, label: label.clone(), kernel: *kernel, blocks, threads, parameters });
-        }
-        Ok(calls)
-    }
-
     /// Lays out a run at new sizes. If the workspace has to grow, it forgets the others.
-    fn schedule(&self, workspace: &mut Workspace<D>, bindings: &Bindings) -> Result<Schedule<D>, OpError> {
-        let mut sizes = Sizes::default();
-        sizes.set(&self.plan, bindings)?;
-        let (mut end, mut buffers, mut own) = (sizes.arena, self.fixed.clone(), vec![]);
-        for (index, buffer) in self.plan.buffers.iter().enumerate() {
-            let start = match buffer {
-                Buffer::Arena { .. } => sizes.buffers[index],
-                Buffer::Input(_) | Buffer::Result { .. } => {
-                    end.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
-                }
-                _ => continue,
-            };
-            buffers[index] = Span { address: start as u64, size: size(&self.plan.grids.sizes[index], bindings)? };
-            end = end.max(start.saturating_add(buffers[index].size));
-            own.push(index);
-        }
+    fn schedule(
+        &self,
+        workspace: &mut Workspace<D>,
+        bindings: &Bindings,
+        placed: &Placed,
+    ) -> Result<Schedule<D>, RunError> {
+        let layout = Layout::new(&self.plan, bindings, placed)?;
         let base = match &workspace.memory {
-            Some((_, span)) if span.size >= end => span.address,
-            old => {
-                // A decoder's sizes grow a little with each run.
-                let size = if old.is_some() { end.saturating_add(end / 8) } else { end.max(1) };
-                workspace.schedules.clear();
-                workspace.memory = None;
-                let (memory, address) = self.driver.allocate(size)?;
-                self.meter.allocated(size);
-                workspace.memory = Some((memory, Span { address, size }));
-                address
-            }
+            Some((_, span)) if span.size >= layout.size => span.address,
+            // A decoder's sizes grow a little with each run.
+            Some(_) => self.grow(workspace, layout.size.saturating_add(layout.size / 8))?,
+            None => self.grow(workspace, layout.size.max(1))?,
         };
-        own.into_iter().for_each(|index| buffers[index].address += base);
-        let calls = self.calls(&self.plan.launches, &buffers, bindings)?;
-        Ok(Schedule { bindings: bindings.clone(), buffers, calls, has_run: false, recording: None })
+        workspace.courier.expect(&self.driver, layout.travelling)?;
+        Schedule::new(&self.plan, bindings, layout, &self.fixed, base)
     }
 
+    fn grow(&self, workspace: &mut Workspace<D>, bytes: usize) -> Result<u64, RunError> {
+        workspace.schedules.clear();
+        workspace.memory = None;
+        let grids = &self.plan.grids;
+        let counters = grids.counters.map_or(Ok(0), |buffer| size(&grids.sizes[buffer.index()], &Bindings::new()))?;
+        let (memory, address) = self.driver.allocate(bytes)?;
+        self.meter.allocated(bytes);
+        if counters > 0 {
+            let queued = self.driver.clear(&workspace.stream, Span { address, size: counters });
+            queued.and(self.driver.synchronize(&workspace.stream))?;
+        }
+        workspace.memory = Some((memory, Span { address, size: bytes }));
+        Ok(address)
+    }
+
+    fn check_inputs(&self, &Request { bindings, inputs, kept, .. }: &Request) -> Result<(), RunError> {
+        let ports = &self.plan.inputs;
+        if inputs.len() + kept.len() != ports.len() {
+            refuse!(RunError::Input, "the program takes {} inputs, not {}", ports.len(), inputs.len() + kept.len());
+        }
+        for (port, input) in ports.iter().zip(inputs) {
+            check_input(port, tensor(input)?.dtype(), tensor(input)?.shape(), bindings)?;
+        }
+        let mut rest = ports[inputs.len()..].iter().zip(kept);
+        rest.try_for_each(|(port, kept)| check_input(port, kept.dtype, &kept.shape, bindings))
+    }
+
+    /// The kept inputs, and new room for each result that is to stay. So a run that fails has changed nothing.
+    fn residents(&self, request: &Request) -> Result<Residents, RunError> {
+        let inputs = self.plan.inputs[request.inputs.len()..].iter().zip(request.kept);
+        let mut residents: Residents =
+            inputs.map(|(port, kept)| (port.buffer.index(), kept.elements.clone())).collect();
+        for (port, spares) in self.plan.outputs.iter().zip(&self.spares).rev().take(request.staying) {
+            let index = port.buffer.index();
+            if matches!(self.plan.buffers[index], Buffer::Result { .. }) && !residents.contains_key(&index) {
+                let size = size(&self.plan.grids.sizes[index], request.bindings)?;
+                residents.insert(index, Arc::new(Held::new(&self.driver, &self.meter, spares, size)?));
+            }
+        }
+        Ok(residents)
+    }
+
+    /// Gives the results that lie in the workspace, by their buffers.
     fn run_in(
         &self,
         workspace: &mut Workspace<D>,
-        inputs: &[Datum],
-        bindings: &Bindings,
-        profile: Option<&mut Vec<Timing>>,
-    ) -> Result<Vec<Datum>, OpError> {
-        let known = workspace.schedules.iter().position(|schedule| schedule.bindings == *bindings);
+        request: &Request,
+        placed: &Placed,
+        profile: Profile,
+    ) -> Result<BTreeMap<usize, Bytes>, RunError> {
+        let (&Request { pool, bindings, inputs, .. }, plan) = (request, &self.plan);
+        let known = workspace.schedules.iter().position(|schedule| schedule.is_for(bindings, placed));
         let schedule = known
             .and_then(|at| workspace.schedules.remove(at))
-            .map_or_else(|| self.schedule(workspace, bindings), Ok)?;
-        check_inputs(&self.plan, inputs, bindings)?;
+            .map_or_else(|| self.schedule(workspace, bindings, placed), Ok)?;
         if workspace.schedules.len() == MAX_SCHEDULES {
             workspace.schedules.pop_front();
         }
-        let (schedule, stream) = (workspace.schedules.push_back_mut(schedule), &workspace.stream);
-        for (port, input) in self.plan.inputs.iter().zip(inputs) {
-            if let bytes @ [_, ..] = &tensor(input)?.bytes()[..] {
-                self.driver.upload(stream, schedule.buffers[port.buffer.index()].address, bytes)?;
-                self.meter.copied(bytes.len());
-            }
+        let Workspace { schedules, courier, stream, .. } = workspace;
+        let (schedule, driver) = (schedules.push_back_mut(schedule), &*self.driver);
+
+        let flags = plan.grids.flags.map_or(Span::default(), |flags| schedule.buffers[flags.index()]);
+        let (cleared, mut goods) = (vec![0; flags.size], vec![]);
+        for (port, input) in plan.inputs.iter().zip(inputs) {
+            goods.push((schedule.buffers[port.buffer.index()].address, &tensor(input)?.bytes()[..]));
         }
-        let guards = || self.plan.launches.iter().filter_map(|launch| launch.guard.as_ref());
-        let flags = guards().next().map(|guard| schedule.buffers[guard.flag.index()]);
-        flags.map(|flags| self.driver.clear(stream, flags)).transpose()?;
-        self.launch_all(stream, schedule, profile)?;
-        if let Some((guard, _)) =
-            guards().zip(self.read(stream, flags.unwrap_or_default())?).find(|(_, flag)| *flag != 0)
-        {
-            refuse!("{}", guard.message);
+        self.meter.copied(goods.iter().map(|(_, bytes)| bytes.len()).sum());
+        goods.push((flags.address, &cleared));
+        courier.send(driver, stream, pool, &goods)?;
+
+        let is_done = profile.is_some() && D::TIMED_REPEATS == 0;
+        if let Some(profile) = profile {
+            // SAFETY: a schedule goes before the memory and the module do, and `exchange` waits for the stream.
+            profile.extend(unsafe { schedule.time(plan, driver, stream, &self.module)? });
+            // A scatter that was repeated may have spoilt indices, and so set flags.
+            courier.send(driver, stream, pool, &goods[goods.len() - usize::from(!is_done)..])?;
         }
-        let mut outputs = vec![];
-        for port in &self.plan.outputs {
-            let bytes = match self.plan.buffers[port.buffer.index()] {
-                Buffer::Input(position) => tensor(&inputs[position])?.bytes().clone(),
-                Buffer::Constant(number) => self.constants[number].clone(),
-                _ => self.read(stream, schedule.buffers[port.buffer.index()])?,
-            };
-            outputs.push(Tensor::from_bytes(port.dtype, shape(&port.shape, bindings)?, bytes)?.into());
+        if !is_done {
+            // SAFETY: as above.
+            unsafe { schedule.launch(driver, stream, &self.module)? };
         }
-        Ok(outputs)
+
+        let travels =
+            |index: &usize| matches!(plan.buffers[*index], Buffer::Result { .. }) && !placed.contains_key(index);
+        let results: BTreeSet<usize> = plan.outputs.iter().map(|port| port.buffer.index()).filter(travels).collect();
+        let spans = Vec::from_iter([flags].into_iter().chain(results.iter().map(|&index| schedule.buffers[index])));
+        let mut fetched = courier.fetch(driver, stream, pool, &spans)?;
+        self.check_guards(&fetched.remove(0), bindings)?;
+        self.meter.copied(fetched.iter().map(Bytes::len).sum());
+        Ok(results.into_iter().zip(fetched).collect())
     }
 
-    fn launch_all(
-        &self,
-        stream: &D::Stream,
-        schedule: &mut Schedule<D>,
-        mut profile: Option<&mut Vec<Timing>>,
-    ) -> Result<(), OpError> {
-        let repeats = std::mem::replace(&mut schedule.has_run, true);
-        if repeats && profile.is_none() && schedule.calls.len() > 1 {
-            let recording = match &mut schedule.recording {
-                Some(recording) => recording,
-                // SAFETY: the calls are the plan's, and a schedule goes before the memory and the module do.
-                none => none.insert(unsafe { self.driver.record(stream, &self.module, &schedule.calls)? }),
-            };
-            return self.driver.replay(stream, recording);
-        }
-        for call in &schedule.calls {
-            let start = Instant::now();
-            // SAFETY: the call is the plan's, and `run` waits for the stream before it lets go of the workspace.
-            unsafe { self.driver.launch(stream, &self.module, call)? };
-            if let Some(profile) = &mut profile {
-                self.driver.synchronize(stream)?;
-                let launch = &self.plan.launches[call.number];
-                let [flops, bytes] = [&launch.flops, &launch.bytes].map(|work| amount(work, &schedule.bindings));
-                profile.push(Timing { label: call.label.clone(), flops, bytes, time: start.elapsed() });
-            }
-        }
-        Ok(())
+    fn check_guards(&self, flags: &[u8], bindings: &Bindings) -> Result<(), RunError> {
+        let values = flags.as_chunks().0.iter().skip(1).map(|flag| i64::from_le_bytes(*flag) ^ Guard::PASSED);
+        let failed = self.plan.grids.guards.iter().zip(values).find(|(_, value)| *value != Guard::PASSED);
+        failed.map_or(Ok(()), |(guard, value)| Err(guard.error(value, bindings).into()))
     }
 
-    fn read(&self, stream: &D::Stream, Span { address, size }: Span) -> Result<Bytes, OpError> {
-        let mut bytes = vec![];
-        if size > 0 {
-            bytes.try_reserve_exact(size).map_err(|_| OpError(format!("cannot allocate {size} bytes")))?;
-            bytes.resize(size, 0);
-            self.driver.download(stream, address, &mut bytes)?;
-            self.meter.copied(size);
+    fn with_workspace<T>(&self, work: impl FnOnce(&mut Workspace<D>) -> Result<T, RunError>) -> Result<T, RunError> {
+        let idle = lock(&self.idle).pop();
+        let fresh = |stream| Workspace { schedules: VecDeque::new(), memory: None, courier: Courier::new(), stream };
+        let mut workspace = idle.map_or_else(|| self.driver.stream().map(fresh), Ok)?;
+        let outcome = work(&mut workspace);
+        // A run that succeeds has waited already.
+        if outcome.is_ok() || self.driver.synchronize(&workspace.stream).is_ok() {
+            lock(&self.idle).push(workspace);
         }
-        Ok(bytes.into())
+        outcome
+    }
+
+    /// The outputs that come back, and those that stay.
+    fn exchange(&self, request: &Request, profile: Profile) -> Result<(Vec<Datum>, Vec<Kept>), RunError> {
+        let (&Request { bindings, inputs, staying, .. }, plan) = (request, &self.plan);
+        admitted(plan, bindings)?;
+        self.check_inputs(request)?;
+        let residents = self.residents(request)?;
+        let mut placed = Placed::new();
+        for (&index, resident) in &residents {
+            placed.insert(index, Span { address: resident.address(), size: size(&plan.grids.sizes[index], bindings)? });
+        }
+        let results = self.with_workspace(|workspace| self.run_in(workspace, request, &placed, profile))?;
+
+        let on_host = |port: &Port| {
+            let bytes = match (&plan.buffers[port.buffer.index()], residents.get(&port.buffer.index())) {
+                (_, Some(resident)) => resident.fetch()?,
+                (&Buffer::Input(position), _) => tensor(&inputs[position])?.bytes().clone(),
+                (&Buffer::Constant(number), _) => self.constants[number].clone(),
+                _ => results[&port.buffer.index()].clone(),
+            };
+            Ok::<_, RunError>(Tensor::from_bytes(port.dtype, shape(&port.shape, bindings)?, bytes)?)
+        };
+        let on_device = |port: &Port| match residents.get(&port.buffer.index()) {
+            Some(elements) => {
+                Ok(Kept { dtype: port.dtype, shape: shape(&port.shape, bindings)?, elements: elements.clone() })
+            }
+            None => self.keep(&on_host(port)?),
+        };
+        let (returning, staying) = plan.outputs.split_at(plan.outputs.len() - staying);
+        let returning = returning.iter().map(|port| on_host(port).map(Datum::from)).collect::<Result<_, _>>()?;
+        Ok((returning, staying.iter().map(on_device).collect::<Result<_, _>>()?))
     }
 }
 
 impl<D: Driver> Executable for Program<D> {
     fn launches(&self) -> usize {
-        self.plan.grids.stages
+        self.plan.grids.most_launches
     }
 
     fn admits(&self, bindings: &Bindings) -> bool {
         admitted(&self.plan, bindings).is_ok()
     }
 
-    fn run(
+    fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError> {
+        *data = self.exchange(&Request { pool, bindings, inputs: data, kept: &[], staying: 0 }, profile)?.0;
+        Ok(())
+    }
+
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        Some(self)
+    }
+}
+
+impl<D: Driver> Keeper for Program<D> {
+    fn keep(&self, tensor: &Tensor) -> Result<Kept, RunError> {
+        let elements = Arc::new(Held::copy_of(&self.driver, &self.meter, tensor.bytes())?);
+        Ok(Kept { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), elements })
+    }
+
+    fn run_keeping(
         &self,
-        _: &Pool,
+        pool: &Pool,
         data: &mut Vec<Datum>,
         bindings: &Bindings,
-        profile: Option<&mut Vec<Timing>>,
-    ) -> Result<(), OpError> {
-        let idle = lock(&self.idle).pop();
-        let fresh =
-            || self.driver.stream().map(|stream| Workspace { schedules: VecDeque::new(), memory: None, stream });
-        let mut workspace = idle.map_or_else(fresh, Ok)?;
-        let outputs = self.run_in(&mut workspace, data, bindings, profile);
-        let finished = self.driver.synchronize(&workspace.stream);
-        if finished.is_ok() {
-            lock(&self.idle).push(workspace);
-        }
-        *data = outputs.and_then(|outputs| finished.map(|()| outputs))?;
-        Ok(())
+        kept: &[Kept],
+        staying: usize,
+    ) -> Result<Vec<Kept>, RunError> {
+        let (returning, staying) = self.exchange(&Request { pool, bindings, inputs: data, kept, staying }, None)?;
+        *data = returning;
+        Ok(staying)
     }
 }

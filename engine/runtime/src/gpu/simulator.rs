@@ -4,13 +4,13 @@ use std::env;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use rulec_codegen::Kernels;
-use rulec_ir::{OpError, refuse};
+use rulec_codegen::gpu::Architecture;
+use rulec_codegen::{Grids, Kernels};
+use rulec_ir::refuse;
 use rulec_simulator::{self as simulator, Launch, Module, Order};
 
-use super::Architecture;
 use super::driver::{Call, Driver, Parameter, Span};
-use crate::resources::lock;
+use crate::{RunError, Traffic, lock};
 
 /// An address has the number of its allocation above this many bits, which also bound an allocation's size.
 const OFFSET_BITS: u32 = 33;
@@ -50,30 +50,33 @@ impl Simulator {
     }
 
     /// With the order that `RULEC_SIM_ORDER` gives.
-    pub fn from_environment() -> Result<Simulator, OpError> {
+    pub fn from_environment() -> Result<Simulator, RunError> {
         let order = match &*env::var_os("RULEC_SIM_ORDER").unwrap_or_default().to_string_lossy() {
             "" => Order::Shuffled(0),
             "forward" => Order::Forward,
             "reverse" => Order::Reverse,
             other => match other.parse() {
                 Ok(seed) => Order::Shuffled(seed),
-                Err(_) => refuse!("RULEC_SIM_ORDER is `{other}`, but must be `forward`, `reverse` or a seed"),
+                Err(_) => refuse!(
+                    RunError::Device,
+                    "RULEC_SIM_ORDER is `{other}`, but must be `forward`, `reverse` or a seed"
+                ),
             },
         };
         Ok(Simulator::new(Architecture::Sm80, order))
     }
 
-    fn with_bytes(&self, span: Span, work: impl FnOnce(&mut [u8])) -> Result<(), OpError> {
+    fn with_bytes(&self, span: Span, work: impl FnOnce(&mut [u8])) -> Result<(), RunError> {
         let ((number, range), mut heap) = (locate(span), lock(&self.heap));
         let bytes = heap.get_mut(number).and_then(|allocation| allocation.get_mut(range));
-        bytes.map(work).ok_or_else(|| OpError("cuda-sim: a copy is out of bounds".into()))
+        bytes.map(work).ok_or_else(|| RunError::Device("cuda-sim: a copy is out of bounds".into()))
     }
 
     fn run(
         &self,
         module: &Module,
-        Call { label, kernel, blocks, threads, parameters, .. }: &Call,
-    ) -> Result<(), OpError> {
+        Call { label, kernel, blocks, threads, shared_bytes, parameters, .. }: &Call,
+    ) -> Result<Traffic, RunError> {
         let translate = |parameter: &Parameter| match *parameter {
             Parameter::Integer(value) => simulator::Parameter::Integer(value),
             Parameter::Pointer { buffer, offset } => {
@@ -82,27 +85,32 @@ impl Simulator {
             }
         };
         let (kernel, parameters) = (&Kernels::symbol(*kernel), &Vec::from_iter(parameters.iter().map(translate)));
-        let launch = Launch { kernel, blocks: *blocks, threads: *threads, parameters, order: self.order };
+        let (blocks, threads, shared_bytes) = (*blocks, *threads, *shared_bytes);
+        let launch = Launch { kernel, blocks, threads, shared_bytes, parameters, order: self.order };
         module
             .run(&launch, &mut lock(&self.heap))
-            .map_err(|fault| OpError(format!("cuda-sim: `{label}` failed: {fault}")))
+            .map(|simulator::Traffic { bytes, coalesced_bytes }| Traffic { bytes, coalesced_bytes })
+            .map_err(|fault| RunError::Device(format!("cuda-sim: `{label}` failed: {fault}")))
     }
 }
 
 impl Driver for Simulator {
     type Memory = Allocation;
+    type Pinned = Vec<u8>;
     type Module = Arc<Module>;
     type Stream = ();
     type Recording = (Arc<Module>, Vec<Call>);
+
+    const TIMED_REPEATS: usize = 0;
 
     fn architecture(&self) -> Architecture {
         self.architecture
     }
 
-    fn allocate(&self, size: usize) -> Result<(Allocation, u64), OpError> {
+    fn allocate(&self, size: usize) -> Result<(Allocation, u64), RunError> {
         let mut bytes = vec![];
         if size >> OFFSET_BITS > 0 || bytes.try_reserve_exact(size).is_err() {
-            refuse!("cannot allocate {size} bytes on the simulated GPU");
+            refuse!(RunError::Limit, "cannot allocate {size} bytes on the simulated GPU");
         }
         bytes.resize(size, POISON);
         let mut heap = lock(&self.heap);
@@ -114,39 +122,47 @@ impl Driver for Simulator {
         Ok((Allocation { heap: self.heap.clone(), number }, (number as u64) << OFFSET_BITS))
     }
 
-    fn load(&self, ptx: &str, _: usize) -> Result<Arc<Module>, OpError> {
-        Module::parse(&(self.tamper)(ptx)).map(Arc::new).map_err(|fault| OpError(format!("cuda-sim: {fault}")))
+    fn pin(&self, size: usize) -> Result<(Vec<u8>, *mut u8), RunError> {
+        let mut bytes = vec![POISON; size];
+        let start = bytes.as_mut_ptr();
+        Ok((bytes, start))
     }
 
-    fn stream(&self) -> Result<(), OpError> {
+    fn load(&self, ptx: &str, _: &Grids) -> Result<Arc<Module>, RunError> {
+        Module::parse(&(self.tamper)(ptx)).map(Arc::new).map_err(|fault| RunError::Device(format!("cuda-sim: {fault}")))
+    }
+
+    fn stream(&self) -> Result<(), RunError> {
         Ok(())
     }
 
-    fn upload(&self, (): &(), address: u64, bytes: &[u8]) -> Result<(), OpError> {
-        self.with_bytes(Span { address, size: bytes.len() }, |target| target.copy_from_slice(bytes))
+    unsafe fn upload(&self, (): &(), to: Span, from: *const u8) -> Result<(), RunError> {
+        // SAFETY: the caller vouches for the bytes, which are no part of the heap.
+        self.with_bytes(to, |target| unsafe { target.as_mut_ptr().copy_from_nonoverlapping(from, target.len()) })
     }
 
-    fn download(&self, (): &(), address: u64, bytes: &mut [u8]) -> Result<(), OpError> {
-        self.with_bytes(Span { address, size: bytes.len() }, |source| bytes.copy_from_slice(source))
+    unsafe fn download(&self, (): &(), from: Span, to: *mut u8) -> Result<(), RunError> {
+        // SAFETY: the caller vouches for the room, which is no part of the heap.
+        self.with_bytes(from, |source| unsafe { to.copy_from_nonoverlapping(source.as_ptr(), source.len()) })
     }
 
-    fn clear(&self, (): &(), span: Span) -> Result<(), OpError> {
+    fn clear(&self, (): &(), span: Span) -> Result<(), RunError> {
         self.with_bytes(span, |bytes| bytes.fill(0))
     }
 
-    unsafe fn launch(&self, (): &(), module: &Arc<Module>, call: &Call) -> Result<(), OpError> {
-        self.run(module, call)
+    unsafe fn launch(&self, (): &(), module: &Arc<Module>, call: &Call) -> Result<Option<Traffic>, RunError> {
+        self.run(module, call).map(Some)
     }
 
-    unsafe fn record(&self, (): &(), module: &Arc<Module>, calls: &[Call]) -> Result<Self::Recording, OpError> {
+    unsafe fn record(&self, module: &Arc<Module>, calls: &[Call]) -> Result<Self::Recording, RunError> {
         Ok((module.clone(), calls.to_vec()))
     }
 
-    fn replay(&self, (): &(), (module, calls): &Self::Recording) -> Result<(), OpError> {
-        calls.iter().try_for_each(|call| self.run(module, call))
+    fn replay(&self, (): &(), (module, calls): &Self::Recording) -> Result<(), RunError> {
+        calls.iter().try_for_each(|call| self.run(module, call).map(drop))
     }
 
-    fn synchronize(&self, (): &()) -> Result<(), OpError> {
+    fn synchronize(&self, (): &()) -> Result<(), RunError> {
         Ok(())
     }
 }

@@ -2,7 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use rulec_ir::{OpError, refuse};
+use rulec_ir::refuse;
+
+use crate::RunError;
 
 pub const MAJOR: u32 = 1;
 
@@ -69,11 +71,11 @@ macro_rules! table {
         }
 
         impl Table {
-            pub fn entries(&self) -> Result<Entries, OpError> {
+            pub fn entries(&self) -> Result<Entries, RunError> {
                 let lacking = [$(self.$required.is_none().then_some(stringify!($required)),)*];
                 let ($(Some($required),)*) = ($(self.$required,)*) else {
                     let names: Vec<&str> = lacking.into_iter().flatten().collect();
-                    refuse!("its `rulec_plugin` lacks `{}`", names.join("`, `"));
+                    refuse!(RunError::Device, "its `rulec_plugin` lacks `{}`", names.join("`, `"));
                 };
                 Ok(Entries { $($required,)* $($optional: self.$optional,)* })
             }

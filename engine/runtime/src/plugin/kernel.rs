@@ -1,13 +1,14 @@
-//! A node as a plug-in sees it.
+//! One kernel of a plug-in.
 
 use std::ffi::CString;
 use std::ptr::{null, null_mut};
 
-use rulec_dsl::{Form, Instance, Library};
-use rulec_ir::{Attr, Core, Dim, Graph, Info, Node, OpError, refuse};
+use rulec_codegen::offload::Request;
+use rulec_ir::TensorType;
 
 use super::abi::{self, Handle};
 use super::unit::{Memory, Owned, Stream, Unit};
+use crate::RunError;
 
 /// An operand or a result of a launch.
 pub struct Argument<'a> {
@@ -17,7 +18,7 @@ pub struct Argument<'a> {
 
 pub struct Kernel {
     signature: Signature,
-    /// With none, the node only gives its first operand another shape, which is a copy.
+    /// With none, the request only gives its first operand another shape, which is a copy.
     loaded: Option<Owned>,
     unit: Unit,
 }
@@ -30,31 +31,8 @@ struct Signature {
     attributes: Vec<(CString, Vec<f64>, Option<CString>)>,
 }
 
-fn c_text(text: &str) -> Result<CString, OpError> {
-    CString::new(text).map_err(|_| OpError("it has text with a NUL in it".into()))
-}
-
-fn number(attr: &Attr) -> Option<f64> {
-    match attr {
-        Attr::Bool(flag) => Some(f64::from(u8::from(*flag))),
-        Attr::Int(dim) => dim.as_int().map(|value| value as f64),
-        _ => attr.as_float(),
-    }
-}
-
-fn only_reshapes(library: &Library, instance: &Instance) -> bool {
-    match &instance.form {
-        Form::Primitive(core) => matches!(core, Core::Reshape { .. }),
-        Form::Body(body) => {
-            let mut at = body.outputs.first().map(|output| output.value);
-            let reshapes = |node: &&Node| library.instance_of(body, node).is_ok_and(|own| only_reshapes(library, &own));
-            while let Some(node) = at.map(|value| &body[value.node]).filter(|node| !node.is_leaf()).filter(reshapes) {
-                at = node.reads().next();
-            }
-            body.outputs.len() == 1 && at.is_some() && at == body.inputs.first().map(|input| input.value)
-        }
-        _ => false,
-    }
+fn c_text(text: &str) -> Result<CString, RunError> {
+    CString::new(text).map_err(|_| RunError::Device("it has text with a NUL in it".into()))
 }
 
 impl Signature {
@@ -90,37 +68,19 @@ impl Signature {
 }
 
 impl Kernel {
-    /// An error says why the device does not take the node.
-    pub fn load(unit: &Unit, library: &Library, graph: &Graph, node: &Node) -> Result<Kernel, OpError> {
-        let instance = library.instance_of(graph, node)?;
-        let operands = node.operands.iter().map(|operand| operand.map(|value| &graph[value]));
-        let infos: Vec<Option<&Info>> = operands.chain(node.results.iter().map(Some)).collect();
-        let is_dense = |info: &&Info| info.ty.as_tensor().is_some_and(|ty| ty.dtype.size() > 0);
-        let is_known =
-            |dim: &Dim| !dim.has_fresh_symbol() || node.reads().any(|value| graph[value].ty.dims().contains(dim));
-        if !infos.iter().flatten().all(is_dense) || !node.results.iter().flat_map(|info| info.ty.dims()).all(is_known) {
-            refuse!("a plug-in takes only tensors of numbers, in shapes that are known before it runs");
-        }
-        if node.effect && !matches!(instance.form, Form::Opaque) || instance.is_blocked() {
-            refuse!("a plug-in takes no op with an effect, or whose structure depends on data");
-        }
-        let dtype = |info: &Option<&Info>| c_text((*info)?.ty.dtype()?.name()).ok();
-        let (op, dtypes) = (c_text(&node.op)?, infos.iter().map(dtype).collect());
-        let mut signature = Signature { op, dtypes, operands: node.operands.len(), attributes: vec![] };
-        if only_reshapes(library, &instance) {
+    /// An error says why the device does not take it.
+    pub fn load(unit: &Unit, request: &Request) -> Result<Kernel, RunError> {
+        let dtypes = request.types.iter().map(|ty| c_text(ty.as_ref()?.dtype.name()).ok()).collect();
+        let mut signature =
+            Signature { op: c_text(&request.op)?, dtypes, operands: request.operands, attributes: vec![] };
+        if request.is_copy {
             return Ok(Kernel { signature, loaded: None, unit: unit.clone() });
         }
-        for (name, attr) in instance.attrs().iter() {
-            let numbers = attr.as_list().unwrap_or(std::slice::from_ref(attr)).iter().map(number).collect();
-            signature.attributes.push(match (attr, numbers) {
-                (Attr::Str(text), _) => (c_text(&name)?, vec![], Some(c_text(text)?)),
-                (Attr::DType(dtype), _) => (c_text(&name)?, vec![], Some(c_text(dtype.name())?)),
-                (_, Some(numbers)) => (c_text(&name)?, numbers, None),
-                _ => refuse!("a plug-in takes only attributes that are numbers or text, which `{name}` is not"),
-            });
+        for (name, numbers, text) in &request.attributes {
+            signature.attributes.push((c_text(name)?, numbers.clone(), text.as_deref().map(c_text).transpose()?));
         }
-        let sizes = |info: &Info| Vec::from_iter(info.ty.dims().iter().map(|dim| dim.as_int().unwrap_or(-1)));
-        let shapes = Vec::from_iter(infos.iter().map(|info| info.map(sizes)));
+        let sizes = |ty: &TensorType| Vec::from_iter(ty.shape.iter().map(|dim| dim.as_int().unwrap_or(-1)));
+        let shapes = Vec::from_iter(request.types.iter().map(|ty| ty.as_ref().map(sizes)));
         let arguments =
             Vec::from_iter(shapes.iter().map(|shape| Some(Argument { shape: shape.as_ref()?, memory: None })));
         let entries = unit.entries();
@@ -144,7 +104,7 @@ impl Kernel {
         stream: &mut Stream,
         arguments: &[Option<Argument>],
         size: usize,
-    ) -> Result<(), OpError> {
+    ) -> Result<(), RunError> {
         let memory = |position: usize| arguments[position].as_ref().and_then(|argument| argument.memory);
         // SAFETY: the caller vouches for the arguments, and a reshape's operand is as large as its result.
         unsafe {

@@ -5,15 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rulec_dsl::Library;
-use rulec_ir::{DeviceName, Graph, Node, OpError, refuse};
+use rulec_ir::{DeviceKind, DeviceName, refuse};
 
 use super::Plugin;
 use super::abi::{self, Allocate, Create, Destroy, Entries, Handle, Status};
-use super::kernel::Kernel;
-use super::program::Program;
-use crate::cpu::Pool;
-use crate::{Device, Executable, Meter};
+use crate::{Meter, RunError};
 
 #[derive(Clone)]
 pub struct Unit(Arc<Open>);
@@ -62,13 +58,17 @@ pub struct Memory {
 }
 
 impl Unit {
-    pub fn open(plugin: Arc<Plugin>, ordinal: u32) -> Result<Unit, OpError> {
-        let (name, mut handle) = (DeviceName { kind: plugin.name, ordinal }, null_mut());
+    pub fn open(plugin: Arc<Plugin>, ordinal: u32) -> Result<Unit, RunError> {
+        let (name, mut handle) = (DeviceName { kind: DeviceKind::Other(plugin.name), ordinal }, null_mut());
         // SAFETY: it is given a place for its result, and gives a C string or null.
         if let Some(cause) = unsafe { abi::text((plugin.entries.open)(ordinal, &mut handle)) } {
-            refuse!("cannot open the device `{name}`: {cause}");
+            refuse!(RunError::Device, "cannot open the device `{name}`: {cause}");
         }
         Ok(Unit(Arc::new(Open { plugin, name, handle, meter: Meter::default() })))
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.0.meter
     }
 
     pub(super) fn entries(&self) -> &Entries {
@@ -77,9 +77,10 @@ impl Unit {
 
     /// # Safety
     /// `status` is what an entry has just returned.
-    pub(super) unsafe fn check(&self, doing: &str, status: Status) -> Result<(), OpError> {
+    pub(super) unsafe fn check(&self, doing: &str, status: Status) -> Result<(), RunError> {
         // SAFETY: an entry gives a C string or null.
-        unsafe { abi::text(status) }.map_or(Ok(()), |cause| refuse!("`{}` cannot {doing}: {cause}", self.0.name))
+        unsafe { abi::text(status) }
+            .map_or(Ok(()), |cause| refuse!(RunError::Device, "`{}` cannot {doing}: {cause}", self.0.name))
     }
 
     /// # Safety
@@ -89,19 +90,19 @@ impl Unit {
         doing: &str,
         make: impl FnOnce(Handle, *mut Handle) -> Status,
         destroy: Destroy,
-    ) -> Result<Owned, OpError> {
+    ) -> Result<Owned, RunError> {
         let mut handle = null_mut();
         // SAFETY: the status is an entry's.
         unsafe { self.check(doing, make(self.0.handle, &mut handle))? };
         Ok(Owned { unit: self.clone(), handle, destroy })
     }
 
-    fn create(&self, what: &str, create: Create, destroy: Destroy) -> Result<Owned, OpError> {
+    fn create(&self, what: &str, create: Create, destroy: Destroy) -> Result<Owned, RunError> {
         // SAFETY: these are a pair of entries.
         unsafe { self.make(&format!("create {what}"), |device, made| create(device, made), destroy) }
     }
 
-    fn reserve(&self, size: usize, allocate: Allocate, release: Destroy) -> Result<Memory, OpError> {
+    fn reserve(&self, size: usize, allocate: Allocate, release: Destroy) -> Result<Memory, RunError> {
         let (size, doing) = (size.max(1), format!("allocate {size} bytes"));
         // SAFETY: these are a pair of entries, and the size is not 0.
         let owned = unsafe { self.make(&doing, |device, made| allocate(device, size, made), release)? };
@@ -109,11 +110,11 @@ impl Unit {
         Ok(Memory { owned, size })
     }
 
-    pub(super) fn allocate(&self, size: usize) -> Result<Memory, OpError> {
+    pub(super) fn allocate(&self, size: usize) -> Result<Memory, RunError> {
         self.reserve(size, self.entries().allocate, self.entries().release)
     }
 
-    pub(super) fn stream(&self) -> Result<Stream, OpError> {
+    pub(super) fn stream(&self) -> Result<Stream, RunError> {
         let entries = self.entries();
         let timer = entries.create_timer.zip(entries.destroy_timer);
         Ok(Stream {
@@ -123,24 +124,6 @@ impl Unit {
             staging: vec![],
             staged: 0,
         })
-    }
-}
-
-impl Device for Unit {
-    fn refusal(&self, library: &Library, graph: &Graph, node: &Node) -> Option<String> {
-        Kernel::load(self, library, graph, node).err().map(|error| error.0)
-    }
-
-    fn prepare(&self, library: &Library, graph: &Graph, _: &Pool) -> Result<Box<dyn Executable>, OpError> {
-        Ok(Box::new(Program::load(self, library, graph)?))
-    }
-
-    fn compiles(&self) -> bool {
-        false
-    }
-
-    fn meter(&self) -> &Meter {
-        &self.0.meter
     }
 }
 
@@ -155,12 +138,12 @@ pub struct Stream {
 }
 
 impl Stream {
-    fn stage(&mut self, size: usize) -> Result<Handle, OpError> {
+    fn stage(&mut self, size: usize) -> Result<Handle, RunError> {
         let (unit, at) = (&self.owned.unit, self.staged);
         if self.staging.get(at).is_none_or(|memory| memory.size < size) {
             let memory = unit.reserve(size, unit.entries().allocate_host, unit.entries().release_host)?;
             if memory.owned.handle.is_null() {
-                refuse!("`{}` gave NULL for host memory", unit.0.name);
+                refuse!(RunError::Device, "`{}` gave NULL for host memory", unit.0.name);
             }
             self.staging.splice(at..self.staging.len().min(at + 1), [memory]);
         }
@@ -170,7 +153,7 @@ impl Stream {
 
     /// # Safety
     /// Both sides hold `size` bytes, and are kept until the stream is waited for or dropped.
-    unsafe fn transfer(&mut self, copy: abi::Transfer, to: Handle, from: Handle, size: usize) -> Result<(), OpError> {
+    unsafe fn transfer(&mut self, copy: abi::Transfer, to: Handle, from: Handle, size: usize) -> Result<(), RunError> {
         self.owned.unit.meter().copied(size);
         // SAFETY: the caller vouches for both sides.
         unsafe {
@@ -180,7 +163,7 @@ impl Stream {
 
     /// # Safety
     /// `to` holds that many bytes, and is kept until the stream is waited for or dropped.
-    pub unsafe fn upload(&mut self, to: &Memory, bytes: &[u8]) -> Result<(), OpError> {
+    pub unsafe fn upload(&mut self, to: &Memory, bytes: &[u8]) -> Result<(), RunError> {
         let staged = self.stage(bytes.len())?;
         // SAFETY: the staging memory is large enough, and nothing else uses it until the next wait.
         unsafe {
@@ -191,7 +174,7 @@ impl Stream {
 
     /// # Safety
     /// As for [`Stream::upload`], of both sides.
-    pub unsafe fn copy(&mut self, to: &Memory, from: &Memory, size: usize) -> Result<(), OpError> {
+    pub unsafe fn copy(&mut self, to: &Memory, from: &Memory, size: usize) -> Result<(), RunError> {
         // SAFETY: the caller vouches for both sides.
         unsafe { self.transfer(self.owned.unit.entries().copy_on_device, to.owned.handle, from.owned.handle, size) }
     }
@@ -200,7 +183,7 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`Stream::upload`].
-    pub unsafe fn download(&mut self, parts: &[(&Memory, usize)]) -> Result<Vec<Bytes>, OpError> {
+    pub unsafe fn download(&mut self, parts: &[(&Memory, usize)]) -> Result<Vec<Bytes>, RunError> {
         let mut staged = vec![];
         for &(from, size) in parts {
             let to = *staged.push_mut((self.stage(size)?, size));
@@ -213,7 +196,7 @@ impl Stream {
         Ok(staged.into_iter().map(read).map(Bytes::copy_from_slice).collect())
     }
 
-    pub fn wait(&mut self) -> Result<(), OpError> {
+    pub fn wait(&mut self) -> Result<(), RunError> {
         let (unit, stream, event) = (&self.owned.unit, self.owned.handle, self.event.handle);
         let entries = unit.entries();
         // SAFETY: the stream and the event are the device's, and no other thread has them.
@@ -231,7 +214,7 @@ impl Stream {
     }
 
     /// How long the work that `queue` adds takes.
-    pub fn time(&mut self, queue: impl FnOnce(&mut Stream) -> Result<(), OpError>) -> Result<Duration, OpError> {
+    pub fn time(&mut self, queue: impl FnOnce(&mut Stream) -> Result<(), RunError>) -> Result<Duration, RunError> {
         let (unit, stream) = (self.owned.unit.clone(), self.owned.handle);
         let Entries { start_timer, stop_timer, timer_nanoseconds, .. } = *unit.entries();
         let timer = self.timer.as_ref().map(|timer| timer.handle);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use rulec_ir::{DType, Name};
 
 use super::{Checker, Referent, Ty};
-use crate::ast::{Argument, Arity, Expr, ExprKind, FnItem, Ident, Item, OpItem, Param, Span};
+use crate::ast::{Argument, Expr, ExprKind, FnItem, Ident, Item, OpItem, Param, Span};
 use crate::diagnostic::{Code, Problem};
 use crate::interp::BUILTINS;
 use crate::kind::Kind;
 use crate::library::ItemKey;
 use crate::scope::Namespace;
 
-fn positional(arguments: &[Argument]) -> impl Iterator<Item = &Expr> {
+pub(super) fn positional(arguments: &[Argument]) -> impl Iterator<Item = &Expr> {
     arguments.iter().filter_map(|argument| if let Argument::Positional(value) = argument { Some(value) } else { None })
 }
 
@@ -63,6 +63,11 @@ impl<'l> Checker<'l> {
                     self.error(Code::Arguments, span, format!("`{name}` takes {wanted} arguments, not {count}"));
                 }
                 self.any_arguments(arguments);
+                if let ("error" | "remark", [Argument::Positional(text)]) = (builtin.name, arguments)
+                    && matches!(text.kind, ExprKind::Str(_))
+                {
+                    self.message(text.span.start);
+                }
                 return Ty::of(builtin.result);
             }
             (None, None) => self.unknown_op(name, callee.span),
@@ -116,11 +121,8 @@ impl<'l> Checker<'l> {
             let unmet =
                 |param: &&Param| param.is_required() && labels(arguments).all(|label| label.name != param.name.name);
             if count > function.params.len() || function.params.iter().skip(count).any(|param| unmet(&param)) {
-                self.error(
-                    Code::Arguments,
-                    span,
-                    format!("`{name}` takes {} arguments, not {count}", function.params.len()),
-                );
+                let message = format!("`{name}` takes {} arguments, not {count}", function.params.len());
+                self.error(Code::Arguments, span, message);
             }
         }
         for (position, argument) in arguments.iter().enumerate() {
@@ -129,14 +131,12 @@ impl<'l> Checker<'l> {
                     self.expect(value, &Ty::of(function.params.get(position).map_or(Kind::Any, Kind::of)));
                 }
                 Argument::Named(label, value) => {
-                    match function.params.iter().find(|param| param.name.name == label.name) {
-                        Some(param) => drop(self.expect(value, &Ty::of(Kind::of(param)))),
-                        None => drop(self.error(
-                            Code::UnknownAttribute,
-                            label.span,
-                            format!("`{name}` has no parameter `{}`", label.name),
-                        )),
-                    }
+                    let Some(param) = function.params.iter().find(|param| param.name.name == label.name) else {
+                        let message = format!("`{name}` has no parameter `{}`", label.name);
+                        self.error(Code::UnknownAttribute, label.span, message);
+                        continue;
+                    };
+                    self.expect(value, &Ty::of(Kind::of(param)));
                 }
                 other => self.any_arguments(std::slice::from_ref(other)),
             }
@@ -153,11 +153,8 @@ impl<'l> Checker<'l> {
                     self.error(Code::Duplicate, label.span, format!("`{}` is given by position already", label.name));
                 }
                 None if op.attr(label.name).is_none() => {
-                    let problem = Problem::new(
-                        Code::UnknownAttribute,
-                        label.span,
-                        format!("`{written}` has no attribute `{}`", label.name),
-                    );
+                    let message = format!("`{written}` has no attribute `{}`", label.name);
+                    let problem = Problem::new(Code::UnknownAttribute, label.span, message);
                     self.report(
                         problem.suggest(&label.name, op.operands.iter().chain(&op.attrs).map(|param| param.name.name)),
                     );
@@ -167,18 +164,12 @@ impl<'l> Checker<'l> {
             }
         }
         if let Some(count) = count(arguments).filter(|&count| count > 0 && op.operand_at(count - 1).is_none()) {
-            self.error(
-                Code::Arguments,
-                span,
-                format!("`{written}` takes at most {} operands, not {count}", op.operands.len()),
-            );
+            let message = format!("`{written}` takes at most {} operands, not {count}", op.operands.len());
+            self.error(Code::Arguments, span, message);
         }
         let has_rest = arguments.iter().any(|argument| matches!(argument, Argument::Rest(..)));
-        let operands = op
-            .operands
-            .iter()
-            .skip(count(arguments).unwrap_or(usize::MAX))
-            .map(|param| ("operand", param, param.by_value));
+        let later = op.operands.iter().skip(count(arguments).unwrap_or(usize::MAX));
+        let operands = later.map(|param| ("operand", param, param.by_value));
         for (what, param, in_rest) in operands.chain(op.attrs.iter().map(|param| ("attribute", param, true))) {
             let given = (has_rest && in_rest) || labels(arguments).any(|label| label.name == param.name.name);
             if param.is_required() && !given && !misspelt {
@@ -211,12 +202,14 @@ impl<'l> Checker<'l> {
     /// The type of a call, with its dtype if the declaration and the arguments fix it.
     pub(super) fn op_result(&mut self, op: &OpItem, written: Name, given: &[(&Param, Ty, Span)]) -> Ty {
         let mut known: Vec<(Name, DType)> = vec![];
+        let dtype_named = |known: &[(Name, DType)], word: Name| {
+            DType::from_name(&word).or(known.iter().find(|(name, _)| *name == word).map(|(_, dtype)| *dtype))
+        };
         for (param, ty, span) in given {
             match (ty, param.ty.as_ref().and_then(|ty| ty.word())) {
                 (Ty::DType(Some(dtype)), _) => known.push((param.name.name, *dtype)),
                 (Ty::Tensor(Some(dtype)), Some(word)) if op.operand(param.name.name).is_some() && !param.by_value => {
-                    let wanted = DType::from_name(&word)
-                        .or(known.iter().find(|(name, _)| *name == word).map(|(_, dtype)| *dtype));
+                    let wanted = dtype_named(&known, word);
                     if wanted.is_some_and(|wanted| wanted != *dtype) || !op.admits(word, *dtype) {
                         self.error(
                             Code::Mismatch,
@@ -231,10 +224,8 @@ impl<'l> Checker<'l> {
                 _ => {}
             }
         }
-        let word = op.results.first().and_then(|(ty, _)| ty.word());
-        let dtype = word
-            .and_then(|word| DType::from_name(&word).or(known.iter().find(|(name, _)| *name == word).map(|(_, d)| *d)));
-        match op.results.iter().filter(|(_, arity)| *arity == Arity::One).count() {
+        let dtype = op.results.first().and_then(|(ty, _)| dtype_named(&known, ty.word()?));
+        match op.required_results() {
             _ if op.has_variadic_results() => Ty::Any,
             0 | 1 => Ty::Tensor(dtype),
             _ => Ty::TENSOR.list(),

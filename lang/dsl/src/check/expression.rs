@@ -7,7 +7,7 @@ use crate::ast::{Arity, Clause, Expr, ExprKind, GraphExpr, Ident, Operator, Path
 use crate::diagnostic::{Code, Problem};
 use crate::interp::{BUILTINS, CONSTANTS, FIELDS};
 use crate::scope::Namespace;
-use crate::syntax::ItemKind;
+use crate::syntax::{ItemKind, Piece, Token, pieces, tokens};
 
 impl Checker<'_> {
     pub(super) fn expr(&mut self, expr: &Expr) -> Ty {
@@ -17,7 +17,7 @@ impl Checker<'_> {
             ExprKind::Int(_) | ExprKind::Fresh => Ty::Int,
             ExprKind::Float(_) => Ty::Float,
             ExprKind::Str(_) => {
-                self.mention_in_message(expr.span.start);
+                self.possible_message(expr.span.start);
                 Ty::Str
             }
             ExprKind::Path(path) => self.path(path, expr.span),
@@ -82,6 +82,25 @@ impl Checker<'_> {
         }
     }
 
+    /// Checks the expressions between braces in the first string from `start` on.
+    pub(super) fn message(&mut self, start: usize) {
+        let text = self.library.item_text(self.scope.item).get(start..).unwrap_or_default();
+        let Some((_, string)) = tokens(text).find(|(token, _)| *token == Token::String) else { return };
+        for piece in pieces(&text[string.clone()], start + string.start) {
+            if let Piece::Value(value) = piece {
+                self.expr(&value);
+            }
+        }
+    }
+
+    /// Any string may become a message, and so mention names. But it need not, and then its braces are no mistake.
+    fn possible_message(&mut self, start: usize) {
+        let (problems, broken) = (self.problems.len(), self.broken);
+        self.message(start);
+        self.problems.truncate(problems);
+        self.broken = broken;
+    }
+
     pub(super) fn list_item(&mut self, item: &Expr) -> Ty {
         let ExprKind::Spread(list) = &item.kind else { return self.expr(item) };
         let found = self.expr(list);
@@ -113,9 +132,7 @@ impl Checker<'_> {
             found @ Ty::Tensor(_) => {
                 let problem =
                     Problem::new(Code::Mismatch, condition.span, format!("expected a condition, found {found}"));
-                self.report(
-                    problem.label("a condition is decided at compile time, from shapes, dtypes and attributes"),
-                );
+                self.report(problem.label("a condition is decided at compile time; `value(...)` reads a constant"));
             }
             found => drop(self.mismatch(condition.span, "a condition", &found)),
         }
@@ -132,7 +149,7 @@ impl Checker<'_> {
             },
             Statement::Require(condition, Some(_)) => {
                 self.condition(condition);
-                self.mention_in_message(condition.span.end);
+                self.message(condition.span.end);
             }
             Statement::Guard(condition) | Statement::Require(condition, None) | Statement::Assume(condition) => {
                 self.condition(condition)
@@ -174,6 +191,9 @@ impl Checker<'_> {
         match FIELDS.iter().find(|(name, _)| field == *name) {
             _ if !matches!(value, Ty::Any | Ty::Tensor(_) | Ty::Type | Ty::Graph) => {
                 self.error(Code::Mismatch, span, format!("{value} has no `.{field}`"))
+            }
+            Some(_) if field == "name" && value != Ty::Any => {
+                self.error(Code::Mismatch, span, format!("{value} has no `.name`; an op variable has"))
             }
             Some((_, kind)) => Ty::of(*kind),
             None => {
@@ -226,7 +246,7 @@ impl Checker<'_> {
                     (Ty::Tensor(Some(x)), Ty::Tensor(Some(y))) if x != y => self.error(
                         Code::Mismatch,
                         span,
-                        format!("`{}` needs one dtype, but has {x} and {y}", operator.text()),
+                        format!("`{}` needs one dtype, but has {x} and {y}", operator.name()),
                     ),
                     (Ty::Tensor(_), other) | (other, Ty::Tensor(_)) if other.is_operand() => {
                         let dtype =
@@ -235,21 +255,13 @@ impl Checker<'_> {
                     }
                     (Ty::Any, _) | (_, Ty::Any) => Ty::Any,
                     (Ty::Int, Ty::Int) if arithmetic => Ty::Int,
-                    (Ty::Int | Ty::Float, Ty::Int | Ty::Float) => {
-                        if arithmetic {
-                            Ty::Float
-                        } else {
-                            Ty::Bool
-                        }
-                    }
+                    (Ty::Int | Ty::Float, Ty::Int | Ty::Float) if arithmetic => Ty::Float,
+                    (Ty::Int | Ty::Float, Ty::Int | Ty::Float) => Ty::Bool,
                     (Ty::Str, Ty::Str) if operator == Operator::Lt => Ty::Bool,
                     _ if equality && (a.fits(&b) || b.fits(&a)) => Ty::Bool,
                     _ => {
-                        let problem = Problem::new(
-                            Code::Mismatch,
-                            span,
-                            format!("`{}` does not apply to {a} and {b}", operator.text()),
-                        );
+                        let message = format!("`{}` does not apply to {a} and {b}", operator.name());
+                        let problem = Problem::new(Code::Mismatch, span, message);
                         let lists = operator == Operator::Add && matches!((a, b), (Ty::List(_), Ty::List(_)));
                         self.report(if lists { problem.label("`++` joins lists") } else { problem });
                         Ty::Any

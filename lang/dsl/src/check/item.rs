@@ -1,10 +1,12 @@
 //! What each kind of item must satisfy.
 
+use indexmap::IndexSet;
 use rulec_ir::{DType, Name};
 
 use super::{Checker, Referent, Ty};
 use crate::ast::{
-    Arity, Definition, Expr, ExprKind, FnItem, GraphExpr, Ident, Item, OpChoice, OpItem, Param, RuleItem, TypeExpr,
+    Arity, Definition, Driver, Expr, ExprKind, FnItem, GraphExpr, Ident, Item, Objective, OpChoice, OpItem, Param,
+    RuleItem, Search, TypeExpr,
 };
 use crate::diagnostic::{Code, Problem};
 use crate::kind::{DTypeClass, Kind};
@@ -12,6 +14,7 @@ use crate::library::ItemKey;
 use crate::pattern::Root;
 use crate::scope::Namespace;
 use crate::syntax::ItemKind;
+use crate::traits::Trait;
 
 /// The whole-graph passes that are written in Rust, and that a pipeline may name.
 pub const BUILTIN_PASSES: &[&str] = &[
@@ -21,46 +24,34 @@ pub const BUILTIN_PASSES: &[&str] = &[
     "expand_tensorflow",
     "remove_dead_initializers",
     "expand_replicas",
+    "lower",
 ];
-
-const OP_TRAITS: &[&str] = &[
-    "associative",
-    "commutative",
-    "costly",
-    "dequantizing",
-    "effect",
-    "elementwise",
-    "movement",
-    "pure",
-    "quantizable",
-    "reduction",
-    "declaring",
-    "initializing",
-    "restoring",
-    "reading",
-    "assigning",
-    "updating",
-];
-const RULE_TRAITS: &[&str] = &["as_written", "duplicating"];
 
 impl Checker<'_> {
     pub(super) fn item(&mut self, item: &Item) {
         match item {
             Item::Use(name) => self.import(name),
             Item::Op(op) => self.op(op),
-            Item::Rule(rule) => self.rule(rule),
+            Item::Rule(rule) => {
+                self.scoped(|this| this.rule(rule));
+                if let Some(reversed) = rule.reversed().filter(|_| self.problems.is_empty()) {
+                    self.problems = super::check_reversed(self.library, self.item, &reversed);
+                }
+            }
             Item::Pattern(named) => self.named_pattern(named),
             Item::Fn(function) => self.function(function),
-            Item::Pass { rules, .. } => rules.iter().for_each(|rule| _ = self.named(rule, Namespace::Rule)),
+            Item::Pass { driver, rules, .. } => {
+                rules.iter().for_each(|rule| _ = self.named(rule, Namespace::Rule));
+                if let Driver::Saturate(Search { objective: Objective::Function(name), .. }) = driver {
+                    self.objective(name);
+                }
+            }
             Item::Extend { pass, rules } => {
                 if self.named(pass, Namespace::Step).is_none_or(|key| key.kind != ItemKind::Pass)
                     && self.problems.is_empty()
                 {
-                    self.error(
-                        Code::UnknownItem,
-                        pass.span,
-                        format!("`{}` is not a pass of rules, so it cannot be extended", pass.name),
-                    );
+                    let message = format!("`{}` is not a pass of rules, so it cannot be extended", pass.name);
+                    self.error(Code::UnknownItem, pass.span, message);
                 }
                 rules.iter().for_each(|rule| _ = self.named(rule, Namespace::Rule));
             }
@@ -132,31 +123,44 @@ impl Checker<'_> {
         key
     }
 
-    fn pipeline(&mut self, steps: &[Ident]) {
-        for step in steps {
-            let mut reached: Vec<ItemKey> = self.named(step, Namespace::Step).into_iter().collect();
-            let mut next = 0;
-            while let Some(&key) = reached.get(next) {
-                next += 1;
-                let Ok(Item::Pipeline { steps, .. }) = self.library.parse(key) else { continue };
-                for inner in steps.iter().filter_map(|step| self.library.resolve(key.file, Namespace::Step, step.name))
-                {
-                    if !reached.contains(&inner) {
-                        reached.push(inner);
-                    }
-                }
+    fn objective(&mut self, name: &Ident) {
+        let key = self.library.resolve(self.item.file, Namespace::Callable, name.name);
+        key.iter().for_each(|&key| self.mention(name.span, Referent::Item(key)));
+        match key.map(|key| self.library.parse(key)) {
+            Some(Ok(Item::Fn(function))) if function.params.len() == 4 => {}
+            Some(Ok(Item::Fn(_))) => {
+                let message =
+                    format!("`{}` must take an op's name, its operands, its results and its latency", name.name);
+                self.error(Code::Arguments, name.span, message);
             }
-            if reached.contains(&self.item) {
-                self.error(
-                    Code::Cycle,
-                    step.span,
-                    format!("the pipeline `{}` runs itself through this step", self.item.name),
-                );
+            Some(Err(_)) => {}
+            _ => {
+                let message = format!("`{}` is not `nodes`, `latency`, `bytes` or a function", name.name);
+                let problem = Problem::new(Code::UnknownItem, name.span, message);
+                self.report(problem.suggest(&name.name, ["nodes", "latency", "bytes"]));
             }
         }
     }
 
-    fn traits(&mut self, given: &[Ident], known: &[&str]) {
+    fn pipeline(&mut self, steps: &[Ident]) {
+        for step in steps {
+            let mut reached: IndexSet<ItemKey> = self.named(step, Namespace::Step).into_iter().collect();
+            let mut next = 0;
+            while let Some(&key) = reached.get_index(next) {
+                next += 1;
+                let Ok(Item::Pipeline { steps, .. }) = self.library.parse(key) else { continue };
+                reached
+                    .extend(steps.iter().filter_map(|step| self.library.resolve(key.file, Namespace::Step, step.name)));
+            }
+            if reached.contains(&self.item) {
+                let message = format!("the pipeline `{}` runs itself through this step", self.item.name);
+                self.error(Code::Cycle, step.span, message);
+            }
+        }
+    }
+
+    fn traits(&mut self, given: &[Ident], known: &[Trait]) {
+        let known = &Vec::from_iter(known.iter().map(|known| known.word()));
         for name in given.iter().filter(|name| !known.contains(&name.name.as_str())) {
             let problem = Problem::new(Code::Declaration, name.span, format!("there is no trait `{}`", name.name));
             self.report(problem.label(format!("the traits are: {}", known.join(", "))).suggest(&name.name, known));
@@ -202,21 +206,15 @@ impl Checker<'_> {
         let Some(ty) = &param.ty else { return Ty::Any };
         match Kind::named(ty) {
             Some(kind @ (Kind::Axis | Kind::Axes)) if ty.argument().is_none() => {
-                self.error(
-                    Code::Declaration,
-                    ty.span,
-                    "an axis needs the rank that it counts in, as in `axis(x.rank)`",
-                );
+                let message = "an axis needs the rank that it counts in, as in `axis(x.rank)`";
+                self.error(Code::Declaration, ty.span, message);
                 Ty::of(kind)
             }
             Some(kind) => Ty::of(kind),
             None => {
-                let kinds = Kind::ALL.map(|(name, _)| name);
-                let problem = Problem::new(
-                    Code::Declaration,
-                    ty.span,
-                    format!("`{}` needs the kind of a compile-time value", param.name.name),
-                );
+                let kinds = Vec::from_iter(Kind::ALL.iter().map(|kind| kind.name()));
+                let message = format!("`{}` needs the kind of a compile-time value", param.name.name);
+                let problem = Problem::new(Code::Declaration, ty.span, message);
                 self.report(
                     problem
                         .label(format!("the kinds are: {}", kinds.join(", ")))
@@ -229,7 +227,7 @@ impl Checker<'_> {
 
     fn op(&mut self, op: &OpItem) {
         self.distinct(op.operands.iter().chain(&op.attrs).map(|param| param.name));
-        self.traits(&op.traits, OP_TRAITS);
+        self.traits(&op.traits, Trait::DECLARED_BY_OPS);
         self.define("outputs".into(), Ty::Any);
         for (position, param) in op.operands.iter().enumerate().filter(|(_, param)| !param.by_value) {
             let ty = param.ty.as_ref().map_or(Ty::TENSOR, |ty| self.binding_annotation(ty));
@@ -256,11 +254,8 @@ impl Checker<'_> {
                 self.error(Code::UnknownName, variable.span, format!("no operand has the dtype `{}`", variable.name));
             }
             for class in classes.iter().filter(|class| DTypeClass::named(&class.name).is_none()) {
-                let problem = Problem::new(
-                    Code::UnknownName,
-                    class.span,
-                    format!("`{}` is no dtype or class of dtypes", class.name),
-                );
+                let message = format!("`{}` is no dtype or class of dtypes", class.name);
+                let problem = Problem::new(Code::UnknownName, class.span, message);
                 self.report(problem.suggest(&class.name, DTypeClass::ALL.map(|(name, _)| name)));
             }
         }
@@ -301,31 +296,25 @@ impl Checker<'_> {
         self.distinct(named.params.iter().map(|param| param.name));
         self.pattern(&named.body);
         for param in named.params.iter().filter(|param| param.ty.is_some() || param.default.is_some()) {
-            self.error(
-                Code::Declaration,
-                param.name.span,
-                "a pattern's parameter is a plain name; annotate it where it is used",
-            );
+            let message = "a pattern's parameter is a plain name; annotate it where it is used";
+            self.error(Code::Declaration, param.name.span, message);
         }
         for param in &named.params {
             self.mention_variable(param.name.name, param.name.span);
             if self.lookup(param.name.name).is_none() {
-                self.error(
-                    Code::Declaration,
-                    param.name.span,
-                    format!("the pattern never binds `{}`", param.name.name),
-                );
+                let message = format!("the pattern never binds `{}`", param.name.name);
+                self.error(Code::Declaration, param.name.span, message);
                 self.define(param.name.name, Ty::Any);
             }
         }
         self.finish_patterns();
     }
 
-    fn rule(&mut self, rule: &RuleItem) {
-        self.traits(&rule.traits, RULE_TRAITS);
+    pub(super) fn rule(&mut self, rule: &RuleItem) {
+        self.traits(&rule.traits, Trait::OF_RULES);
         for (_, choice) in &rule.op_variables {
             if let OpChoice::Trait(name) = choice {
-                self.traits(&[*name], OP_TRAITS);
+                self.traits(&[*name], Trait::OF_OPS);
             }
         }
         let roots = self.roots(rule);
@@ -335,7 +324,11 @@ impl Checker<'_> {
         }
         for ((root, _), written) in roots.iter().zip(&rule.roots) {
             if root.pattern().depth() == 0 && !self.broken {
-                self.error(Code::Replacement, written.span, "a rule's pattern must start with an op");
+                let problem = Problem::new(Code::Replacement, written.span, "a rule's pattern must start with an op");
+                self.report(match self.inner_root_hint(rule, written) {
+                    Some(hint) => problem.label(hint),
+                    None => problem,
+                });
             }
         }
         rule.statements.iter().for_each(|statement| self.statement(statement));
@@ -357,24 +350,28 @@ impl Checker<'_> {
                 if let (Ty::Tensor(Some(matched)), Ty::Tensor(Some(found))) = (matched, found)
                     && matched != found
                 {
-                    let problem = Problem::new(
-                        Code::Replacement,
-                        replacement.span,
-                        format!("this is {found}, but it replaces {matched}"),
-                    );
+                    let message = format!("this is {found}, but it replaces {matched}");
+                    let problem = Problem::new(Code::Replacement, replacement.span, message);
                     self.report(problem.label("a replacement must have the type of what it replaces"));
                 }
             }
         }
     }
 
-    fn declare_symbols(&mut self, extent: &Expr) {
-        match (&extent.kind, extent.as_name()) {
-            (ExprKind::Binary(_, a, b), _) => [a, b].into_iter().for_each(|side| self.declare_symbols(side)),
-            (ExprKind::Negate(inner), _) => self.declare_symbols(inner),
-            (_, Some(name)) if self.lookup(name).is_none() => self.declare(Ident { name, span: extent.span }, Ty::Int),
-            _ => {}
+    /// What to write, if `root` only names a value that another root matches on its way.
+    fn inner_root_hint(&self, rule: &RuleItem, root: &Expr) -> Option<String> {
+        let name = root.as_name().filter(|_| rule.roots.len() > 1)?;
+        let mut pending: Vec<&Expr> = rule.roots.iter().collect();
+        while let Some(part) = pending.pop() {
+            if matches!(&part.kind, ExprKind::Bind(bound, _) if bound.name == name) {
+                let pattern = self.library.source(self.item, part.span);
+                return Some(format!(
+                    "to replace `{name}` too, write `{pattern}` here, and only `{name}` where that is now"
+                ));
+            }
+            pending.extend(part.children());
         }
+        Some(format!("to replace `{name}` too, say what computes it, as in `{name} @ Relu(_)`"))
     }
 
     /// A graph that is not a region, in whose inputs new names are symbols.
@@ -384,7 +381,11 @@ impl Checker<'_> {
             let mut ty = param.ty.as_mut();
             while let Some(TypeExpr { container, shape, .. }) = ty {
                 for extent in shape.iter_mut().flatten() {
-                    self.declare_symbols(extent);
+                    for symbol in extent.arithmetic_names() {
+                        if self.lookup(symbol.name).is_none() {
+                            self.declare(symbol, Ty::Int);
+                        }
+                    }
                     if extent.kind == ExprKind::Wildcard {
                         extent.kind = ExprKind::Fresh;
                     }

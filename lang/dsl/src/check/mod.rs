@@ -5,6 +5,7 @@ mod expression;
 mod item;
 mod mention;
 mod meta;
+mod names;
 mod pattern;
 mod ty;
 
@@ -20,7 +21,24 @@ use crate::ast::{Expr, RuleItem, Span};
 use crate::diagnostic::{Code, Diagnostic, Problem};
 use crate::interp::{Scope, Var};
 use crate::library::{Db, File, ItemId, ItemKey, Library};
-use crate::pattern::Root;
+use crate::pattern::{Ops, Root};
+
+/// What checking the patterns of an item has gathered so far.
+#[derive(Default)]
+struct Patterns {
+    /// Whether sums and products match in any grouping.
+    regroups: bool,
+    op_variables: Vec<(Name, Ops)>,
+    /// The named patterns being expanded, outermost first.
+    expanding: Vec<ItemKey>,
+    frames: u32,
+    /// What each parameter of a named pattern was given, and where that is written.
+    arguments: Vec<(Var, Scope, Expr)>,
+    /// Expressions among the attributes, to check once every name is bound.
+    computed: Vec<(Scope, Expr, Ty)>,
+    in_each: bool,
+    in_annotation: bool,
+}
 
 struct Checker<'l> {
     library: &'l Library,
@@ -30,13 +48,13 @@ struct Checker<'l> {
     /// The item being checked. A problem in a named pattern that it uses is that pattern's to report.
     item: ItemKey,
     broken: bool,
-    patterns: pattern::State,
+    patterns: Patterns,
     mentions: Mentions,
 }
 
 impl<'l> Checker<'l> {
     fn new(library: &'l Library, item: ItemKey) -> Checker<'l> {
-        let (scope, patterns) = (Scope::of(item), pattern::State::default());
+        let (scope, patterns) = (Scope::of(item), Patterns::default());
         let (variables, mentions) = (IndexMap::new(), Mentions::default());
         Checker { library, scope, variables, problems: vec![], item, broken: false, patterns, mentions }
     }
@@ -84,6 +102,14 @@ pub(crate) fn lower_roots(library: &Library, key: ItemKey, rule: &RuleItem) -> O
     let mut checker = Checker::new(library, key);
     let roots = checker.roots(rule).into_iter().map(|(root, _)| root).collect();
     (!checker.broken).then(|| (roots, checker.variables.into_keys().collect()))
+}
+
+/// The mistakes that a two-way rule has when it is read from right to left.
+fn check_reversed(library: &Library, key: ItemKey, reversed: &RuleItem) -> Vec<Problem> {
+    let mut checker = Checker::new(library, key);
+    checker.rule(reversed);
+    let blame = |problem: Problem| problem.label("with `<=>`, each side is both a pattern and a replacement");
+    checker.problems.into_iter().map(blame).collect()
 }
 
 #[salsa::tracked]

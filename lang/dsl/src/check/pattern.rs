@@ -2,6 +2,7 @@
 
 use rulec_ir::{Attr, Name};
 
+use super::call::positional;
 use super::{Checker, Ty};
 use crate::ast::{Argument, Expr, ExprKind, FnItem, Ident, Item, Numerics, OpChoice, OpItem, Operator, RuleItem, Span};
 use crate::diagnostic::Code;
@@ -9,25 +10,10 @@ use crate::interp::{Scope, Var};
 use crate::kind::Kind;
 use crate::library::ItemKey;
 use crate::pattern::{Each, Meta, Number, OpPattern, Operand, Ops, Pattern, Results, Root, Site};
+use crate::traits::Trait;
 
 /// Named patterns may use each other, but expanding them must end.
 const MAX_EXPANSIONS: u32 = 2000;
-
-#[derive(Default)]
-pub(super) struct State {
-    /// Whether sums and products match in any grouping.
-    regroups: bool,
-    op_variables: Vec<(Name, Ops)>,
-    /// The named patterns being expanded, outermost first.
-    expanding: Vec<ItemKey>,
-    frames: u32,
-    /// What each parameter of a named pattern was given, and where that is written.
-    pub arguments: Vec<(Var, Scope, Expr)>,
-    /// Expressions among the attributes, to check once every name is bound.
-    pub computed: Vec<(Scope, Expr, Ty)>,
-    pub in_each: bool,
-    pub in_annotation: bool,
-}
 
 impl<'l> Checker<'l> {
     pub(super) fn site(&self, span: Span) -> Site {
@@ -37,10 +23,11 @@ impl<'l> Checker<'l> {
     /// Each root, with the type of what it matches.
     pub(super) fn roots(&mut self, rule: &RuleItem) -> Vec<(Root, Ty)> {
         self.patterns.regroups =
-            rule.numerics != Numerics::Exact && rule.traits.iter().all(|found| found.name != "as_written");
+            rule.numerics != Numerics::Exact && rule.traits.iter().all(|found| found.name != Trait::AsWritten.word());
         for (variable, choice) in &rule.op_variables {
             let ops = match choice {
-                OpChoice::Trait(name) => Ops::WithTrait(name.name),
+                // A word that is no trait has been reported.
+                OpChoice::Trait(name) => Trait::named(&name.name).map_or(Ops::Listed(vec![]), Ops::WithTrait),
                 OpChoice::List(names) => Ops::Listed(names.iter().filter_map(|name| self.listed_op(name)).collect()),
             };
             self.patterns.op_variables.push((variable.name, ops));
@@ -127,10 +114,9 @@ impl<'l> Checker<'l> {
                 let (pattern, found) = self.pattern(inner);
                 let (annotation, ty) = self.type_pattern(annotation);
                 let ty = if ty == Ty::TENSOR { found } else { ty };
-                inner
-                    .as_name()
-                    .into_iter()
-                    .for_each(|name| self.declare_in_pattern(Ident { name, span: inner.span }, ty.clone()));
+                if let Some(name) = inner.as_name() {
+                    self.declare_in_pattern(Ident { name, span: inner.span }, ty.clone());
+                }
                 (Pattern::Typed(pattern.into(), annotation), ty)
             }
             ExprKind::Alternatives(choices) => {
@@ -147,17 +133,19 @@ impl<'l> Checker<'l> {
                 (self.call_pattern(callee, arguments, Some(index), call.span).0, Ty::TENSOR)
             }
             ExprKind::Optional(_) | ExprKind::Spread(_) | ExprKind::Each(..) => {
-                (Pattern::Any, self.error(Code::Misplaced, expr.span, "this form belongs among an op's operands"))
+                self.no_pattern(Code::Misplaced, expr.span, "this form belongs among an op's operands")
             }
-            _ => (
-                Pattern::Any,
-                self.error(
-                    Code::Misplaced,
-                    expr.span,
-                    "this is not a pattern; match a name here, and test it with `if`",
-                ),
+            _ => self.no_pattern(
+                Code::Misplaced,
+                expr.span,
+                "this is not a pattern; match a name here, and test it with `if`",
             ),
         }
+    }
+
+    /// Reports a mistake, and gives a pattern that leads to no more.
+    fn no_pattern(&mut self, code: Code, span: Span, message: impl Into<String>) -> (Pattern, Ty) {
+        (Pattern::Any, self.error(code, span, message))
     }
 
     fn operator(&mut self, op: &str, operands: &[&Expr], span: Span) -> (Pattern, Ty) {
@@ -181,7 +169,7 @@ impl<'l> Checker<'l> {
             return (Pattern::Alternatives(vec![with, self.pattern(inner).0]), Ty::TENSOR);
         }
         let ExprKind::Path(path) = &callee.kind else {
-            return (Pattern::Any, self.error(Code::Misplaced, callee.span, "expected an op"));
+            return self.no_pattern(Code::Misplaced, callee.span, "expected an op");
         };
         let name = path.joined;
         let variable =
@@ -220,20 +208,14 @@ impl<'l> Checker<'l> {
     }
 
     fn expand(&mut self, key: ItemKey, named: &FnItem, arguments: &[Argument], span: Span) -> (Pattern, Ty) {
-        let given: Vec<&Expr> = arguments
-            .iter()
-            .filter_map(|a| if let Argument::Positional(value) = a { Some(value) } else { None })
-            .collect();
+        let given: Vec<&Expr> = positional(arguments).collect();
         if given.len() != named.params.len() || given.len() != arguments.len() {
             let message = format!("the pattern `{}` takes {} arguments, by position", key.name, named.params.len());
             given.iter().filter_map(|value| value.as_name()).for_each(|name| self.define(name, Ty::Any));
-            return (Pattern::Any, self.error(Code::Arguments, span, message));
+            return self.no_pattern(Code::Arguments, span, message);
         }
         if key == self.item || self.patterns.expanding.contains(&key) || self.patterns.frames == MAX_EXPANSIONS {
-            return (
-                Pattern::Any,
-                self.error(Code::Cycle, span, format!("expanding the pattern `{}` never ends", key.name)),
-            );
+            return self.no_pattern(Code::Cycle, span, format!("expanding the pattern `{}` never ends", key.name));
         }
         self.patterns.frames += 1;
         let (outer, inner) = (self.scope, Scope { item: key, frame: self.patterns.frames });
@@ -278,22 +260,16 @@ impl<'l> Checker<'l> {
                 }
                 let (pattern, _) = self.pattern(inner);
                 if !pattern.is_all_results() {
-                    self.error(
-                        Code::Misplaced,
-                        expr.span,
-                        "`..` follows a name or an op with several results; try `for each`",
-                    );
+                    let message = "`..` follows a name or an op with several results; try `for each`";
+                    self.error(Code::Misplaced, expr.span, message);
                 }
                 (Operand::Results(pattern), Ty::TENSOR)
             }
             _ => {
                 let (pattern, ty) = self.pattern(expr);
                 if pattern.is_all_results() {
-                    self.error(
-                        Code::Misplaced,
-                        expr.span,
-                        "this op has several results; choose one with `[i]`, or take all with `..`",
-                    );
+                    let message = "this op has several results; choose one with `[i]`, or take all with `..`";
+                    self.error(Code::Misplaced, expr.span, message);
                 }
                 (Operand::One(pattern), ty)
             }
@@ -366,7 +342,7 @@ impl<'l> Checker<'l> {
             return Pattern::Op(pattern.into());
         };
         let op = match ops[..] {
-            [op] if self.patterns.regroups && self.library.op_is(op, "associative") => op,
+            [op] if self.patterns.regroups && self.library.op_is(op, Trait::Associative) => op,
             _ => return Pattern::Op(pattern.into()),
         };
         let terms = [a, b].into_iter().flat_map(|term| match term {

@@ -36,7 +36,7 @@ impl Ty {
             Kind::Float => Ty::Float,
             Kind::Str => Ty::Str,
             Kind::DType => Ty::DType(None),
-            Kind::Tensor => Ty::TENSOR,
+            Kind::Tensor | Kind::Vector => Ty::TENSOR,
             Kind::Type => Ty::Type,
             Kind::Graph => Ty::Graph,
             Kind::Ints | Kind::Dims | Kind::Axes | Kind::Floats | Kind::Strs => {

@@ -1,10 +1,11 @@
 //! Bounds on evaluation, so that no rule or body can hang the compiler or overflow its stack.
 //!
-//! They are per thread, not per interpreter, because typing one op starts the interpreters of the ops in its body.
+//! They are per thread, not per interpreter, because typing one op starts the interpreters of the ops in its body. A
+//! salsa query lies between the two, and a budget among its arguments would keep equal calls from sharing an instance.
 
 use std::cell::Cell;
 
-use rulec_ir::refuse;
+use rulec_ir::{OpError, refuse};
 
 use crate::failure::Stop;
 
@@ -23,7 +24,9 @@ impl Level {
     pub fn enter() -> Result<Level, Stop> {
         match NESTING.get() {
             0 => STEPS_LEFT.set(STEPS),
-            DEPTH => refuse!("evaluation nests more than {DEPTH} deep; is there a recursion with no end?"),
+            DEPTH => {
+                refuse!(OpError::Limit, "evaluation nests more than {DEPTH} deep; is there a recursion with no end?")
+            }
             _ => spend(1)?,
         }
         NESTING.set(NESTING.get() + 1);
@@ -40,7 +43,7 @@ impl Drop for Level {
 pub fn spend(steps: usize) -> Result<(), Stop> {
     match STEPS_LEFT.get().checked_sub(steps) {
         Some(left) => STEPS_LEFT.set(left),
-        None => refuse!("evaluation takes more than {STEPS} steps"),
+        None => refuse!(OpError::Limit, "evaluation takes more than {STEPS} steps"),
     }
     Ok(())
 }

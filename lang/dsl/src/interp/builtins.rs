@@ -2,13 +2,14 @@
 
 use bytes::Bytes;
 use itertools::Itertools;
-use rulec_ir::{DType, Dim, Fact, Tensor, refuse};
+use rulec_ir::{DType, Dim, Fact, OpError, Tensor, Type, refuse};
 
 use super::operator::{both, bounded, either};
-use super::{Interpreter, Note, Val, budget};
+use super::{Interpreter, Note, Val, budget, weights};
 use crate::ast::Operator;
 use crate::failure::Stop;
 use crate::kind::{Kind, elements};
+use crate::structure::Degree;
 
 pub struct Builtin {
     pub name: &'static str,
@@ -29,9 +30,11 @@ builtins! {
     position(2, 2) Any, reduce(2, 2) Any, all(1, 1) Bool, any(1, 1) Bool, proven(1, 1) Bool,
     min(1, 2) Any, max(1, 2) Any, abs(1, 1) Any, sum(1, 1) Any, product(1, 1) Any,
     float(1, 1) Float, int(1, 1) Int, floor(1, 1) Int, ceil(1, 1) Int, sqrt(1, 1) Float, exp(1, 1) Float, log(1, 1) Float,
-    broadcast_dim(2, 2) Dim, broadcasts(2, 2) Bool, is_fixed(1, 1) Bool,
-    is_float(1, 1) Bool, is_int(1, 1) Bool, is_signed(1, 1) Bool, bits(1, 1) Int,
-    chars(1, 1) Strs, split(2, 2) Strs, value(1, 1) Any, splat(1, 1) Any,
+    broadcast_dim(2, 2) Dim, broadcasts(2, 2) Bool, is_fixed(1, 1) Bool, factors_of(1, 1) Dims,
+    typical(1, 1) Int, sources(2, 2) Any, is_linear(2, 2) Bool, is_affine(2, 2) Bool,
+    is_float(1, 1) Bool, is_int(1, 1) Bool, is_signed(1, 1) Bool, bits(1, 1) Int, map(2, 2) Type,
+    chars(1, 1) Strs, split(2, 2) Strs, lowercase(1, 1) Str,
+    value(1, 1) Any, splat(1, 1) Any, magnitude(1, 1) Float, grain(1, 1) Float, evaluated(1, 1) Tensor,
     seeded(3, 3) Any, stored(4, 4) Any, bytes(1, 1) Any, opaque(3, 3) Any, on(2, 2) Any,
     error(1, 1) Any, remark(1, 1) Any,
 }
@@ -54,15 +57,10 @@ impl Interpreter<'_> {
                 Some(Val::Str(_)) => {
                     Val::list(list.items()?.iter().cloned().sorted_by(|a, b| a.str().ok().cmp(&b.str().ok())))
                 }
-                _ => Val::list(
-                    list.items()?
-                        .iter()
-                        .map(Val::int)
-                        .collect::<Result<Vec<_>, _>>()?
-                        .into_iter()
-                        .sorted()
-                        .map(Val::from),
-                ),
+                _ => {
+                    let numbers: Vec<i64> = list.items()?.iter().map(Val::int).try_collect()?;
+                    Val::list(numbers.into_iter().sorted().map(Val::from))
+                }
             },
             ("zip", lists) => {
                 let lists: Vec<&[Val]> = lists.iter().map(Val::items).try_collect()?;
@@ -113,16 +111,25 @@ impl Interpreter<'_> {
             ("broadcast_dim", [a, b]) => bounded(a.dim()?.broadcast(&b.dim()?))?,
             ("broadcasts", [a, b]) => self.decide(Fact::Broadcasts(a.dim()?, b.dim()?)),
             ("is_fixed", [dim]) => Val::Bool(dim.dim()?.as_int().is_some()),
+            ("factors_of", [dim]) => Val::list(dim.dim()?.factors().into_iter().map(Val::Int)),
+            ("typical", [dim]) => super::typical(&dim.dim()?, self.typical).into(),
+            ("sources", [call, axes]) => self.sources(call, axes)?,
+            ("is_linear", [call, operands]) => Val::Bool(self.degree(call, operands)? == Degree::Linear),
+            ("is_affine", [call, operands]) => {
+                Val::Bool(matches!(self.degree(call, operands)?, Degree::Linear | Degree::Affine))
+            }
             ("is_float", [dtype]) => Val::Bool(dtype.dtype()?.is_float()),
             ("is_int", [dtype]) => Val::Bool(dtype.dtype()?.is_int()),
             ("is_signed", [dtype]) => Val::Bool(dtype.dtype()?.is_signed_int()),
             ("bits", [dtype]) => dtype.dtype()?.bits().into(),
+            ("map", [key, value]) => Val::Type(Type::Map(key.dtype()?, value.dtype()?)),
             ("chars", [text]) => Val::list(text.str()?.chars().map(|letter| Val::Str(letter.to_string().into()))),
             ("split", [text, separator]) => {
                 Val::list(text.str()?.split(separator.str()?).map(|piece| Val::Str(piece.into())))
             }
+            ("lowercase", [text]) => Val::Str(text.str()?.to_lowercase().into()),
             ("error" | "remark", [message]) => {
-                let text = self.interpolate(message.str()?);
+                let text = self.interpolate(message.str()?)?;
                 self.notes.push(Note { is_error: name == "error", text });
                 Val::None
             }
@@ -132,23 +139,15 @@ impl Interpreter<'_> {
 
     fn tensor_builtin(&mut self, name: &str, arguments: &[Val]) -> Result<Val, Stop> {
         Ok(match (name, arguments) {
-            ("value", [tensor]) => {
-                let mut info = self.info(tensor)?;
-                if let Val::Literal(literal) = tensor {
-                    budget::spend(literal.len())?;
-                    info.known = rulec_ir::Known::Tensor(literal.clone());
-                }
-                match (elements(&info), tensor) {
-                    (Some(elements), _) => Val::list(elements.iter().map(Val::from)),
-                    (None, Val::Tensor { level, value }) => return self.need_elements(*level, [*value]),
-                    _ => return tensor.expected("a tensor of numbers or strings"),
-                }
-            }
+            ("value", [tensor]) => self.listed_elements(tensor)?,
             ("splat", [tensor]) => {
                 let scalar =
                     self.info(tensor)?.splat().and_then(|scalar| elements(&rulec_ir::Info::of_constant(&scalar)));
                 scalar.map_or(Val::None, |scalar| (&scalar[0]).into())
             }
+            ("magnitude", [tensor]) => Val::Float(weights::magnitude(&self.constant_elements(tensor)?)?),
+            ("grain", [tensor]) => Val::Float(weights::grain(&self.constant_elements(tensor)?)?),
+            ("evaluated", [tensor]) => Val::Literal(self.evaluated(tensor)?),
             ("seeded", [dtype, shape, seed]) => Val::Literal(seeded(dtype.dtype()?, shape.sizes()?, seed.int()?)?),
             ("stored", [file, offset, dtype, shape]) => {
                 let (dtype, shape) = (dtype.dtype()?, shape.sizes()?);
@@ -156,7 +155,7 @@ impl Interpreter<'_> {
                 let (Some(storage), Some(length), Ok(offset)) = (self.storage, length, offset.int()?.try_into()) else {
                     refuse!("this stored tensor cannot be read: only a `.graph` file has them, at valid offsets");
                 };
-                let bytes = storage(file.str()?, offset, length).map_err(rulec_ir::OpError)?;
+                let bytes = storage(file.str()?, offset, length).map_err(OpError::Invalid)?;
                 Val::Literal(Tensor::from_bytes(dtype, shape, bytes)?)
             }
             ("bytes", [hex]) => {
@@ -189,7 +188,7 @@ fn range(start: i64, end: i64, step: i64) -> Result<Val, Stop> {
 /// Floats from -1 to 1, integers from 0 to 7, or bools.
 fn seeded(dtype: DType, shape: Vec<usize>, seed: i64) -> Result<Tensor, Stop> {
     let Some(count) = Tensor::count(&shape).filter(|&count| count <= MAX_SEEDED) else {
-        refuse!("a seeded tensor has at most {MAX_SEEDED} elements");
+        refuse!(OpError::Limit, "a seeded tensor has at most {MAX_SEEDED} elements");
     };
     let mut random = fastrand::Rng::with_seed(seed as u64);
     let draw = |_| match dtype {

@@ -1,7 +1,7 @@
 //! Calls of ops, functions, dtypes and graphs.
 
 use itertools::Itertools;
-use rulec_ir::{Attrs, DType, Info, Name, Node, Type, Value, refuse};
+use rulec_ir::{Attrs, DType, Info, Name, Node, NodeId, OpError, Type, Value, refuse};
 
 use super::literal::Array;
 use super::{Interpreter, Scope, Val};
@@ -62,15 +62,14 @@ impl Interpreter<'_> {
         let Some((_, op)) = declared.filter(|(_, op)| !op.has_variadic_results()) else {
             return self.call(&callee, positional, named, None);
         };
-        let required = op.results.iter().filter(|(_, arity)| *arity == Arity::One).count();
-        let count = usize::try_from(index).map_or(op.results.len(), |index| required.max(index + 1));
+        let count = usize::try_from(index).map_or(op.results.len(), |index| op.required_results().max(index + 1));
         Ok(match self.call(&callee, positional, named, Some(count.max(1)))? {
             list @ Val::List(_) => list,
             one => Val::list([one]),
         })
     }
 
-    pub(super) fn call(
+    pub fn call(
         &mut self,
         callee: &Val,
         positional: Vec<Val>,
@@ -142,7 +141,9 @@ impl Interpreter<'_> {
         named: Named,
         results: Option<usize>,
     ) -> Result<Val, Stop> {
-        let Some((_, op)) = self.library.op(name) else { refuse!("the op `{name}` is not defined, or has errors") };
+        let Some((_, op)) = self.library.op(name) else {
+            refuse!(OpError::Unsupported, "the op `{name}` is not defined, or has errors")
+        };
         let mut attrs = vec![];
         for (label, value) in named {
             match op.operand(label) {
@@ -167,11 +168,15 @@ impl Interpreter<'_> {
                 positions.iter().filter_map(|&at| self.graph()[id].operands[at]),
             );
         }
-        let results = self.level().builder.results(id);
-        Ok(match results[..] {
-            [one] if !op.has_variadic_results() => self.tensor(one),
-            _ => Val::list(results.into_iter().map(|value| self.tensor(value))),
-        })
+        Ok(self.results(id, op.has_variadic_results()))
+    }
+
+    /// A list, unless the node has one result and its op is not `variadic` in them.
+    fn results(&self, id: NodeId, variadic: bool) -> Val {
+        match self.graph().results(id)[..] {
+            [one] if !variadic => self.tensor(one),
+            ref all => Val::list(all.iter().map(|&value| self.tensor(value))),
+        }
     }
 
     /// A node with its attributes and captures. Of two values for one name, the later wins.
@@ -183,7 +188,7 @@ impl Interpreter<'_> {
             node.attrs.set(name, known.map_or_else(|| value.attr(), |tensor| Val::Literal(tensor).attr())?);
             if let Val::Closure(closure) = &value {
                 if closure.1.len() != closure.0.captures {
-                    refuse!("a graph that reads outer values cannot be moved to another node");
+                    refuse!(OpError::Unsupported, "a graph that reads outer values cannot be moved to another node");
                 }
                 for captured in &closure.1 {
                     node.captures.push(self.operand(captured.clone(), None)?);
@@ -239,11 +244,6 @@ impl Interpreter<'_> {
         let info = |ty: &Val| if let Val::Type(ty) = ty { Ok(Info::from(ty.clone())) } else { ty.expected("a type") };
         (node.results, node.effect) = (types.items()?.iter().map(info).try_collect()?, true);
         let id = self.graph_mut().push(node);
-        let results = self.level().builder.results(id);
-        Ok(if let [one] = results[..] {
-            self.tensor(one)
-        } else {
-            Val::list(results.into_iter().map(|value| self.tensor(value)))
-        })
+        Ok(self.results(id, false))
     }
 }

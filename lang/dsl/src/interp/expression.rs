@@ -182,12 +182,11 @@ impl Interpreter<'_> {
 
     /// Runs a statement other than a rule's `if`, whose condition the caller evaluates.
     pub fn execute(&mut self, statement: &Statement) -> Result<(), Stop> {
-        let (Statement::Let(_, expr) | Statement::Guard(expr) | Statement::Require(expr, _) | Statement::Assume(expr)) =
-            statement;
-        self.execute_unplaced(statement, expr).map_err(|stop| self.place(stop, expr.span))
+        self.execute_unplaced(statement).map_err(|stop| self.place(stop, statement.expr().span))
     }
 
-    fn execute_unplaced(&mut self, statement: &Statement, expr: &Expr) -> Result<(), Stop> {
+    fn execute_unplaced(&mut self, statement: &Statement) -> Result<(), Stop> {
+        let expr = statement.expr();
         if let Statement::Let(targets, _) = statement {
             let value = self.eval_for(expr, Some(targets.len()).filter(|&count| count > 1))?;
             return self.assign(targets, value);
@@ -205,23 +204,8 @@ impl Interpreter<'_> {
         };
         match statement {
             _ if holds => Ok(()),
-            Statement::Require(_, Some(message)) => refuse!("{}", self.interpolate(message)),
+            Statement::Require(_, Some(message)) => refuse!("{}", self.interpolate(message)?),
             _ => refuse!("`{}` does not hold", self.library.source(self.scope.item, expr.span)),
         }
-    }
-
-    /// Replaces each `{name}` and `{name.field}` with its value.
-    pub(super) fn interpolate(&mut self, message: &str) -> String {
-        let mut pieces = message.split('{');
-        let mut text = pieces.next().unwrap_or_default().to_string();
-        for piece in pieces {
-            let value = piece.split_once('}').and_then(|(path, rest)| {
-                let path = Path { parts: path.split('.').map(Name::from).collect(), joined: path.into() };
-                let value = self.path(&path).ok()?;
-                Some(self.info(&value).map_or(value.to_string(), |info| info.ty.to_string()) + rest)
-            });
-            text += &value.unwrap_or_else(|| format!("{{{piece}"));
-        }
-        text
     }
 }

@@ -15,11 +15,13 @@ pub const FIELDS: &[(&str, Kind)] = &[
     ("type", Kind::Type),
     ("element", Kind::Type),
     ("container", Kind::Str),
+    ("key", Kind::DType),
     ("constant", Kind::Bool),
     ("known", Kind::Bool),
     ("users", Kind::Int),
     ("device", Kind::Any),
     ("accesses", Kind::Strs),
+    ("name", Kind::Str),
     ("inputs", Kind::Any),
     ("outputs", Kind::Any),
 ];
@@ -28,6 +30,7 @@ impl Interpreter<'_> {
     pub(super) fn field(&self, value: &Val, field: Name) -> Result<Val, Stop> {
         match (value, field.as_str()) {
             (Val::Type(ty), _) => type_field(ty, field),
+            (Val::Op(op), "name") => Ok(Val::Str(op.strip_prefix("onnx.").unwrap_or(op).into())),
             (Val::Closure(closure), "inputs") => {
                 let parameters = &closure.0.graph.inputs[..closure.0.parameters()];
                 Ok(Val::list(parameters.iter().map(|input| Val::Type(input.declared.clone()))))
@@ -65,6 +68,9 @@ fn type_field(ty: &Type, field: Name) -> Result<Val, Stop> {
         (Type::Optional(_), "container") => Val::Str("optional".into()),
         (Type::Resource(_), "container") => Val::Str("resource".into()),
         (Type::Sequence(item) | Type::Optional(item) | Type::Resource(item), "element") => Val::Type((**item).clone()),
+        (Type::Map(..), "container") => Val::Str("map".into()),
+        (Type::Map(key, _), "key") => Val::DType(*key),
+        (Type::Map(_, value), "element") => Val::Type(Type::Unranked(*value)),
         (Type::Unknown, "element") => Val::Type(Type::Unknown),
         (Type::Unranked(_) | Type::Unknown, _) => return Err(Stop::Blocked(Need::Types)),
         _ => refuse!("a value of type {ty} has no `.{field}`"),

@@ -88,10 +88,7 @@ impl Interpreter<'_> {
     /// Runs a graph's statements, and makes `result` its outputs.
     fn fill(&mut self, graph: &GraphExpr, result: &Expr) -> Result<(), Stop> {
         graph.statements.iter().try_for_each(|statement| self.execute(statement))?;
-        let outputs = match self.eval(result)? {
-            Val::List(items) => items.to_vec(),
-            one => vec![one],
-        };
+        let outputs = self.eval(result)?.into_results();
         if !graph.output_names.is_empty() && graph.output_names.len() != outputs.len() {
             refuse!("the graph names {} outputs, but has {}", graph.output_names.len(), outputs.len());
         }
@@ -114,7 +111,7 @@ impl Interpreter<'_> {
                 let joined = format!("{input}_dim{axis}").as_str().into();
                 extent.kind = ExprKind::Path(crate::ast::Path { parts: vec![joined], joined });
             }
-            for name in extent.arithmetic_names() {
+            for Ident { name, .. } in extent.arithmetic_names() {
                 if self.lookup(name).is_none() {
                     self.define(name, Val::Int(Dim::named(&name)));
                 }
@@ -125,12 +122,28 @@ impl Interpreter<'_> {
 
 impl Library {
     /// Builds a graph of the item `key`, with the outputs that `result` gives after the graph's statements.
-    pub fn build_graph(
+    pub fn build_graph(&self, key: ItemKey, graph: &GraphExpr, result: &Expr) -> Result<Graph, Failure> {
+        self.build(key, graph, result, None, true)
+    }
+
+    /// Builds the graph of a `.graph` file. `assuming` is as in a [`Builder`].
+    pub fn build_model(
+        &self,
+        key: ItemKey,
+        graph: &GraphExpr,
+        storage: Storage,
+        assuming: bool,
+    ) -> Result<Graph, Failure> {
+        self.build(key, graph, &graph.result, Some(storage), assuming)
+    }
+
+    fn build(
         &self,
         key: ItemKey,
         graph: &GraphExpr,
         result: &Expr,
         storage: Option<Storage>,
+        assuming: bool,
     ) -> Result<Graph, Failure> {
         let mut facts = rulec_ir::Facts::default();
         // A second round lets the nodes before an equality was learnt profit from it.
@@ -138,7 +151,8 @@ impl Library {
             let known = facts.solved_count();
             let mut interpreter = Interpreter::new(self, Scope::of(key), Graph { facts, ..Graph::default() });
             interpreter.storage = storage;
-            interpreter.level().tolerant = true;
+            interpreter.level().builder.assuming = assuming;
+            interpreter.tolerate_blocked_ops();
             let built = graph.params.iter().try_for_each(|param| {
                 let mut param = param.clone();
                 param.ty.iter_mut().for_each(|ty| interpreter.declare_symbols(&param.name.name, ty));

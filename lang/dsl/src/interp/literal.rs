@@ -86,12 +86,8 @@ impl Interpreter<'_> {
         }
         let values: Vec<Dim> = array.elements.iter().map(Val::dim).try_collect()?;
         let attrs = [("values", Attr::ints(values)), ("shape", Attr::ints(array.shape.iter().copied()))];
-        let dims = self.call_op(
-            "core.dims".into(),
-            vec![],
-            attrs.iter().map(|(name, attr)| ((*name).into(), attr.into())).collect(),
-            None,
-        )?;
+        let named = attrs.iter().map(|(name, attr)| ((*name).into(), attr.into())).collect();
+        let dims = self.call_op("core.dims".into(), vec![], named, None)?;
         match dtype {
             DType::I64 => Ok(dims),
             _ => self.call_op("core.cast".into(), vec![dims], vec![("to".into(), Val::DType(dtype))], None),

@@ -1,4 +1,6 @@
 //! The interpreter of the meta-language. Calling an op adds a node to the graph that it is building.
+//!
+//! This, `builder.rs` and `instance.rs` are one recursion: typing that node interprets the body of its op.
 
 mod budget;
 mod builtins;
@@ -7,16 +9,20 @@ mod expression;
 mod field;
 mod graph;
 mod literal;
+mod message;
 mod operator;
+mod questions;
 mod val;
+mod weights;
 
 use bytes::Bytes;
-use rulec_ir::{Graph, Info, Name, NodeId, Tensor, Value, refuse};
+use rulec_ir::{Bindings, Graph, Info, Name, NodeId, OpError, Tensor, Value, refuse};
 use rustc_hash::FxHashMap;
 
 pub use builtins::BUILTINS;
 pub(crate) use builtins::CONSTANTS;
 pub use field::FIELDS;
+pub use questions::{TYPICAL_SIZE, typical};
 pub use val::Val;
 
 use crate::builder::Builder;
@@ -99,8 +105,12 @@ pub struct Interpreter<'l> {
     pub usage: FxHashMap<Value, Usage>,
     /// For each matched resource, the distinct ops that use it.
     pub accesses: FxHashMap<Value, Vec<Name>>,
+    /// The elements of the matched constants that a condition has asked for.
+    pub weights: FxHashMap<Value, Tensor>,
     pub notes: Vec<Note>,
     pub storage: Option<Storage<'l>>,
+    /// The sizes that `typical` gives to symbols.
+    pub typical: Option<&'l Bindings>,
 }
 
 impl<'l> Interpreter<'l> {
@@ -115,13 +125,24 @@ impl<'l> Interpreter<'l> {
             next_frame: FIRST_CALL_FRAME,
             usage: FxHashMap::default(),
             accesses: FxHashMap::default(),
+            weights: FxHashMap::default(),
             notes: vec![],
             storage: None,
+            typical: None,
         }
+    }
+
+    pub(crate) fn assumed(&self) -> &[rulec_ir::Fact] {
+        &self.levels[0].builder.assumed
     }
 
     pub fn finish(mut self) -> Builder<'l> {
         self.levels.swap_remove(0).builder
+    }
+
+    /// Makes it keep an op whose body cannot be built yet, and not stop there.
+    pub(crate) fn tolerate_blocked_ops(&mut self) {
+        self.level().tolerant = true;
     }
 
     fn level(&mut self) -> &mut Level<'l> {
@@ -205,7 +226,7 @@ impl<'l> Interpreter<'l> {
     /// Stops, naming the outermost graph's inputs whose elements would give those of `values`.
     fn need_elements<T>(&self, level: usize, values: impl IntoIterator<Item = Value>) -> Result<T, Stop> {
         if level > 0 {
-            refuse!("the elements of a value inside a region are not known at compile time");
+            refuse!(OpError::Unsupported, "the elements of a value inside a region are not known at compile time");
         }
         let graph = &self.levels[0].builder.graph;
         let mut needed = vec![false; graph.nodes.len()];

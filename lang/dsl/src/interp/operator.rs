@@ -18,13 +18,8 @@ pub(super) fn both(a: Val, b: Val) -> Result<Val, Stop> {
     Ok(match (a, b) {
         (Val::Open(a), Val::Open(b)) if a.is_empty() || b.is_empty() => undecided(),
         (Val::Open(a), Val::Open(b)) => Val::Open([&a[..], &b[..]].concat().into()),
-        (open @ Val::Open(_), other) | (other, open @ Val::Open(_)) => {
-            if other.bool()? {
-                open
-            } else {
-                other
-            }
-        }
+        (open @ Val::Open(_), other) | (other, open @ Val::Open(_)) if other.bool()? => open,
+        (Val::Open(_), _) | (_, Val::Open(_)) => Val::Bool(false),
         (a, b) => Val::Bool(a.bool()? & b.bool()?),
     })
 }
@@ -33,13 +28,8 @@ pub(super) fn both(a: Val, b: Val) -> Result<Val, Stop> {
 pub(super) fn either(a: Val, b: Val) -> Result<Val, Stop> {
     Ok(match (a, b) {
         (Val::Open(_), Val::Open(_)) => undecided(),
-        (open @ Val::Open(_), other) | (other, open @ Val::Open(_)) => {
-            if other.bool()? {
-                other
-            } else {
-                open
-            }
-        }
+        (open @ Val::Open(_), other) | (other, open @ Val::Open(_)) if !other.bool()? => open,
+        (Val::Open(_), _) | (_, Val::Open(_)) => Val::Bool(true),
         (a, b) => Val::Bool(a.bool()? | b.bool()?),
     })
 }

@@ -93,6 +93,11 @@ impl Val {
         if let Val::List(items) = self { Ok(items) } else { self.expected("a list") }
     }
 
+    /// The results that a body or a graph gives, which need no list if there is one.
+    pub(crate) fn into_results(self) -> Vec<Val> {
+        if let Val::List(items) = self { items.to_vec() } else { vec![self] }
+    }
+
     pub(crate) fn dims(&self) -> Result<Vec<Dim>, Stop> {
         self.items()?.iter().map(Val::dim).collect()
     }

@@ -10,6 +10,7 @@ use crate::interp::{Interpreter, Scope, Val};
 use crate::library::Library;
 use crate::pattern::{Meta, Operand, Ops, Pattern, Root};
 use crate::rule::Rule;
+use crate::traits::Trait;
 
 /// What the patterns and conditions so far leave possible.
 #[derive(Default)]
@@ -86,19 +87,12 @@ impl Possible {
     }
 }
 
-fn conjuncts(condition: &Expr) -> Vec<&Expr> {
-    match &condition.kind {
-        ExprKind::Binary(Operator::And, a, b) => [conjuncts(a), conjuncts(b)].concat(),
-        _ => vec![condition],
-    }
-}
-
 /// Whether it matches operands only in the order written. If not, writing it again may reorder them.
 fn keeps_order(library: &Library, pattern: &Pattern) -> bool {
     match pattern {
         Pattern::Bind(_, inner) => keeps_order(library, inner),
         Pattern::Op(op) => {
-            matches!(&op.ops, Ops::Listed(ops) if ops.iter().all(|op| !library.op_is(*op, "commutative")))
+            matches!(&op.ops, Ops::Listed(ops) if ops.iter().all(|op| !library.op_is(*op, Trait::Commutative)))
                 && op.operands.iter().filter_map(Operand::pattern).all(|operand| keeps_order(library, operand))
         }
         other => *other == Pattern::Any,
@@ -124,7 +118,7 @@ pub fn never_fires(library: &Library, rule: &Rule) -> Option<Problem> {
                 names.iter().for_each(|name| _ = possible.dtypes.remove(&name.name));
             }
             Statement::Guard(condition) => {
-                for part in conjuncts(condition) {
+                for part in condition.conjuncts() {
                     let value = || Interpreter::new(library, Scope::of(rule.key), Graph::default()).eval(part);
                     if is_closed(library, rule, part.span) && matches!(value(), Ok(Val::Bool(false))) {
                         return warn(part.span, "this is always false");

@@ -19,6 +19,7 @@ use crate::pattern::{Meta, Operand, Ops, Pattern, Root};
 use crate::rule::Rule;
 use crate::scope::Namespace;
 use crate::syntax::ItemKind;
+use crate::traits::Trait;
 
 /// A rule that makes a newer op than this may have a fallback after it, for older models.
 const COMMON_OPSET: u32 = 13;
@@ -57,7 +58,7 @@ fn always_applies(library: &Library, rule: &Rule) -> bool {
     !matches!(replacement.kind, ExprKind::If(..) | ExprKind::Block(..))
         && variables.all(|variable| written.iter().any(|mention| mention.referent == variable.referent))
         && written.iter().all(|mention| !matches!(mention.referent, Referent::Item(key) if !is_common(key)))
-        && names_everything(pattern, &|op| !is_bare || library.op_is(op, "elementwise"))
+        && names_everything(pattern, &|op| !is_bare || library.op_is(op, Trait::Elementwise))
 }
 
 /// Whether it is made of plain names, and of ops that pass `admits`.

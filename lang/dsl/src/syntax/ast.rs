@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use rulec_ir::Name;
 
+use crate::traits::Trait;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Span {
     pub start: usize,
     pub end: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ident {
     pub name: Name,
     pub span: Span,
@@ -96,11 +98,23 @@ pub enum OpChoice {
 pub struct RuleItem {
     pub name: Ident,
     pub numerics: Numerics,
+    /// `within 0.01`: the error that a lossy rule allows itself, as a share of its result.
+    pub tolerance: Option<f64>,
     pub op_variables: Vec<(Ident, OpChoice)>,
     pub traits: Vec<Ident>,
     pub roots: Vec<Expr>,
     pub statements: Vec<Statement>,
     pub replacement: Expr,
+    /// Whether it is written with `<=>`. It then has one root.
+    pub both_ways: bool,
+}
+
+impl RuleItem {
+    /// A two-way rule from right to left.
+    pub fn reversed(&self) -> Option<RuleItem> {
+        let (roots, replacement) = self.both_ways.then(|| (vec![self.replacement.clone()], self.roots[0].clone()))?;
+        Some(RuleItem { roots, replacement, both_ways: false, ..self.clone() })
+    }
 }
 
 /// A function or a named pattern.
@@ -117,12 +131,27 @@ pub enum Objective {
     Nodes,
     Latency,
     Bytes,
+    /// The user's price for each node.
+    Function(Ident),
+}
+
+/// What follows the rules of a `saturate` pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Search {
+    pub objective: Objective,
+    /// The most e-nodes that one segment's e-graph may grow to.
+    pub budget: Option<usize>,
+}
+
+impl Search {
+    pub const LATENCY: Search = Search { objective: Objective::Latency, budget: None };
+    pub const MAX_BUDGET: usize = 100_000;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
     Rewrite,
-    Saturate(Objective),
+    Saturate(Search),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -162,50 +191,16 @@ pub enum Statement {
     Assume(Expr),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operator {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Mod,
-    Join,
-    Fallback,
-    Eq,
-    Ne,
-    Lt,
-    Le,
-    Gt,
-    Ge,
-    In,
-    And,
-    Or,
+rulec_ir::named! {
+    Operator {
+        Add "+", Sub "-", Mul "*", Div "/", Mod "%",
+        Join "++", Fallback "??",
+        Eq "==", Ne "!=", Lt "<", Le "<=", Gt ">", Ge ">=", In "in",
+        And "and", Or "or",
+    }
 }
 
 impl Operator {
-    pub const ALL: [(&str, Operator); 16] = [
-        ("+", Operator::Add),
-        ("-", Operator::Sub),
-        ("*", Operator::Mul),
-        ("/", Operator::Div),
-        ("%", Operator::Mod),
-        ("++", Operator::Join),
-        ("??", Operator::Fallback),
-        ("==", Operator::Eq),
-        ("!=", Operator::Ne),
-        ("<", Operator::Lt),
-        ("<=", Operator::Le),
-        (">", Operator::Gt),
-        (">=", Operator::Ge),
-        ("in", Operator::In),
-        ("and", Operator::And),
-        ("or", Operator::Or),
-    ];
-
-    pub fn text(self) -> &'static str {
-        Operator::ALL.iter().find(|(_, operator)| *operator == self).map_or("", |(text, _)| text)
-    }
-
     /// The op that it stands for between tensors.
     pub fn tensor_op(self) -> Option<&'static str> {
         Some(match self {
@@ -311,6 +306,20 @@ impl Expr {
         }
     }
 
+    /// The conditions that `and` joins.
+    pub fn conjuncts(&self) -> Vec<&Expr> {
+        match &self.kind {
+            ExprKind::Binary(Operator::And, a, b) => [a.conjuncts(), b.conjuncts()].concat(),
+            _ => vec![self],
+        }
+    }
+
+    /// The first word of each path in it, at any depth.
+    pub fn names(&self) -> Vec<Name> {
+        let own = if let ExprKind::Path(path) = &self.kind { Some(path.parts[0]) } else { None };
+        own.into_iter().chain(self.children().into_iter().flat_map(Expr::names)).collect()
+    }
+
     /// The expressions directly inside it.
     pub fn children(&self) -> Vec<&Expr> {
         use ExprKind as K;
@@ -345,11 +354,11 @@ impl Expr {
     }
 
     /// The names in an arithmetic expression, such as a declared dimension.
-    pub fn arithmetic_names(&self) -> Vec<Name> {
+    pub fn arithmetic_names(&self) -> Vec<Ident> {
         match &self.kind {
             ExprKind::Binary(_, a, b) => [a.arithmetic_names(), b.arithmetic_names()].concat(),
             ExprKind::Negate(inner) => inner.arithmetic_names(),
-            _ => self.as_name().into_iter().collect(),
+            _ => self.as_name().map(|name| Ident { name, span: self.span }).into_iter().collect(),
         }
     }
 }
@@ -390,8 +399,11 @@ impl TypeExpr {
 }
 
 impl OpItem {
-    pub fn has_trait(&self, name: &str) -> bool {
-        self.traits.iter().any(|found| found.name == name)
+    pub fn has_trait(&self, wanted: Trait) -> bool {
+        match wanted {
+            Trait::Defined => matches!(self.definition, Definition::Body(_)),
+            _ => self.traits.iter().any(|found| found.name == wanted.word()),
+        }
     }
 
     pub fn operand(&self, name: Name) -> Option<(usize, &Param)> {
@@ -405,6 +417,11 @@ impl OpItem {
     /// The parameter that takes the operand at `position`.
     pub fn operand_at(&self, position: usize) -> Option<&Param> {
         self.operands.get(position).or(self.operands.last().filter(|last| last.arity == Arity::Variadic))
+    }
+
+    /// How many results are neither optional nor a run.
+    pub fn required_results(&self) -> usize {
+        self.results.iter().filter(|(_, arity)| *arity == Arity::One).count()
     }
 
     /// Whether a call gives a list, however long.

@@ -6,8 +6,9 @@ use itertools::Itertools;
 use pest::pratt_parser::{Assoc, Op, PrattParser};
 use rulec_ir::Name;
 
-use super::ast::{Argument, Clause, Expr, ExprKind, GraphExpr, Ident, Operator, Path, Span, Statement, TypeExpr};
-use super::item::params;
+use super::ast::{
+    Argument, Arity, Clause, Expr, ExprKind, GraphExpr, Ident, Operator, Param, Path, Span, Statement, TypeExpr,
+};
 use super::parser::{Node, Parts, Rule, parts, span_of};
 use crate::diagnostic::{Code, Problem};
 
@@ -172,13 +173,10 @@ fn operators(node: Node) -> Lowered<Expr> {
         .map_infix(|left, operator, right| {
             let (left, right) = (Box::new(left?), Box::new(right?));
             let span = Span { start: left.span.start, end: right.span.end };
-            Ok(match Operator::ALL.iter().find(|(text, _)| *text == operator.as_str()) {
-                Some((_, operator)) => Expr { kind: ExprKind::Binary(*operator, left, right), span },
-                None => Expr {
-                    kind: ExprKind::Not(Expr { kind: ExprKind::Binary(Operator::In, left, right), span }.into()),
-                    span,
-                },
-            })
+            // `not in` is the one infix that is no operator of its own.
+            let known = Operator::from_name(operator.as_str());
+            let binary = Expr { kind: ExprKind::Binary(known.unwrap_or(Operator::In), left, right), span };
+            Ok(if known.is_some() { binary } else { Expr { kind: ExprKind::Not(binary.into()), span } })
         })
         .parse(node.into_inner())
 }
@@ -303,4 +301,38 @@ pub(super) fn ty(node: Node) -> Lowered<TypeExpr> {
     }
     lowered.shape = inner.maybe(Rule::shape).map(|shape| parts(shape).map(expr).try_collect()).transpose()?;
     Ok(lowered)
+}
+
+pub(super) fn version(clause: Node) -> Lowered<Option<u32>> {
+    let number = parts(clause).part();
+    let problem = |_| Problem::new(Code::Literal, span_of(&number), "an opset is a small whole number");
+    number.as_str().parse().map(Some).map_err(problem)
+}
+
+pub(super) fn arity(marker: Option<Node>) -> Arity {
+    match marker.map(|marker| marker.as_rule()) {
+        Some(Rule::optional) => Arity::Optional,
+        Some(_) => Arity::Variadic,
+        None => Arity::One,
+    }
+}
+
+pub(super) fn params(node: Node) -> Lowered<Vec<Param>> {
+    let param = |node| {
+        let mut parts = parts(node);
+        let name = ident(parts.part());
+        let arity = arity(parts.maybe(Rule::optional).or_else(|| parts.maybe(Rule::spread)));
+        let by_value = parts.maybe(Rule::by_value).is_some();
+        let ty = parts.maybe(Rule::ty).map(ty).transpose()?;
+        let default = parts.maybe(Rule::expr).map(expr).transpose()?;
+        let mut param = Param { name, arity, by_value, ty, default, since: None, attribute_before: None };
+        for clause in parts {
+            match clause.as_rule() {
+                Rule::since => param.since = version(clause)?,
+                _ => param.attribute_before = version(clause)?,
+            }
+        }
+        Ok(param)
+    };
+    parts(node).map(param).collect()
 }

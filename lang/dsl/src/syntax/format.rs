@@ -116,6 +116,7 @@ fn depths(lines: &[Line], layout: &Layout) -> Vec<usize> {
             }
             "{" if !layout.owners.contains_key(&first.start) => inside,
             "=" if line.words.get(1).is_some_and(|next| next.text == ">") => inside,
+            "<" if line.words.get(2).is_some_and(|last| last.text == ">") => inside,
             "|" | ";" if !open.is_empty() => inside,
             _ if layout.items.contains(&first.start) => 0,
             _ if open.is_empty() && first.text != "{" => 1,

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use super::ast::{
-    Arity, Definition, Driver, FnItem, Ident, Item, Numerics, Objective, OpChoice, OpItem, Param, RuleItem, TestItem,
+    Definition, Driver, FnItem, Ident, Item, Numerics, Objective, OpChoice, OpItem, RuleItem, Search, TestItem,
 };
-use super::expression::{Lowered, expr, graph, ident, idents, statement, string, ty};
-use super::parser::{Node, Parts, Rule, parts, span_of};
+use super::expression::{Lowered, arity, expr, graph, ident, idents, params, statement, string, ty, version};
+use super::parser::{Node, Parts, Rule, parts, span_of, with_tree};
 use crate::diagnostic::{Code, Problem};
 
-pub fn lower(node: Node) -> Lowered<Item> {
+pub fn parse_item(text: &str) -> Result<Item, Problem> {
+    with_tree(text, lower)?
+}
+
+fn lower(node: Node) -> Lowered<Item> {
     let rule = node.as_rule();
     if rule == Rule::op_item {
         return Ok(Item::Op(op(node)?.into()));
@@ -29,11 +33,12 @@ pub fn lower(node: Node) -> Lowered<Item> {
         }
         Rule::pass_item => {
             let rules = idents(parts.nth(1).expect("the rules follow the driver"));
-            let driver = match parts.next().as_ref().map(Node::as_str) {
+            let driver = match parts.next().map(ident) {
                 None => Driver::Rewrite,
-                Some("nodes") => Driver::Saturate(Objective::Nodes),
-                Some("bytes") => Driver::Saturate(Objective::Bytes),
-                Some(_) => Driver::Saturate(Objective::Latency),
+                Some(name) => Driver::Saturate(Search {
+                    objective: objective(name),
+                    budget: parts.next().map(budget).transpose()?,
+                }),
             };
             Item::Pass { name: ident(first), driver, rules }
         }
@@ -51,42 +56,24 @@ pub fn lower(node: Node) -> Lowered<Item> {
     })
 }
 
-fn quoted(node: Node) -> Lowered<Ident> {
-    Ok(Ident { name: (*string(&node)?).into(), span: span_of(&node) })
-}
-
-fn version(clause: Node) -> Lowered<Option<u32>> {
-    let number = parts(clause).part();
-    let problem = |_| Problem::new(Code::Literal, span_of(&number), "an opset is a small whole number");
-    number.as_str().parse().map(Some).map_err(problem)
-}
-
-fn arity(marker: Option<Node>) -> Arity {
-    match marker.map(|marker| marker.as_rule()) {
-        Some(Rule::optional) => Arity::Optional,
-        Some(_) => Arity::Variadic,
-        None => Arity::One,
+fn objective(name: Ident) -> Objective {
+    match name.name.as_str() {
+        "nodes" => Objective::Nodes,
+        "latency" => Objective::Latency,
+        "bytes" => Objective::Bytes,
+        _ => Objective::Function(name),
     }
 }
 
-pub(super) fn params(node: Node) -> Lowered<Vec<Param>> {
-    let param = |node| {
-        let mut parts = parts(node);
-        let name = ident(parts.part());
-        let arity = arity(parts.maybe(Rule::optional).or_else(|| parts.maybe(Rule::spread)));
-        let by_value = parts.maybe(Rule::by_value).is_some();
-        let ty = parts.maybe(Rule::ty).map(ty).transpose()?;
-        let default = parts.maybe(Rule::expr).map(expr).transpose()?;
-        let mut param = Param { name, arity, by_value, ty, default, since: None, attribute_before: None };
-        for clause in parts {
-            match clause.as_rule() {
-                Rule::since => param.since = version(clause)?,
-                _ => param.attribute_before = version(clause)?,
-            }
-        }
-        Ok(param)
-    };
-    parts(node).map(param).collect()
+fn budget(clause: Node) -> Lowered<usize> {
+    let number = parts(clause).part();
+    let count = number.as_str().parse().ok().filter(|count| (1..=Search::MAX_BUDGET).contains(count));
+    let message = format!("a budget is a whole number of e-nodes, from 1 to {}", Search::MAX_BUDGET);
+    count.ok_or_else(|| Problem::new(Code::Literal, span_of(&number), message))
+}
+
+fn quoted(node: Node) -> Lowered<Ident> {
+    Ok(Ident { name: (*string(&node)?).into(), span: span_of(&node) })
 }
 
 fn op(node: Node) -> Lowered<OpItem> {
@@ -131,6 +118,8 @@ fn rewrite_rule(node: Node) -> Lowered<RuleItem> {
     };
     let name = ident(clauses.part());
     let (mut op_variables, mut traits, mut roots, mut statements) = (vec![], vec![], vec![], vec![]);
+    let mut both_ways = false;
+    let mut tolerance = None;
     loop {
         let clause = clauses.part();
         match clause.as_rule() {
@@ -141,16 +130,25 @@ fn rewrite_rule(node: Node) -> Lowered<RuleItem> {
                 op_variables.push((variable, list.unwrap_or_else(|| OpChoice::Trait(ident(parts.part())))));
             }
             Rule::traits => traits.extend(idents(clause)),
+            Rule::tolerance if numerics != Numerics::Lossy || tolerance.is_some() => {
+                return Err(Problem::new(Code::Syntax, span_of(&clause), "only a `lossy` rule has `within`, and once"));
+            }
+            Rule::tolerance => tolerance = parts(clause).part().as_str().parse().ok(),
             Rule::roots => roots = parts(clause).map(expr).collect::<Lowered<_>>()?,
+            Rule::both_ways if roots.len() == 1 => both_ways = true,
+            Rule::both_ways => return Err(Problem::new(Code::Syntax, span_of(&clause), "a two-way rule has one root")),
             Rule::outputs => {
+                let replacement = expr(clause)?;
                 return Ok(RuleItem {
                     name,
                     numerics,
+                    tolerance,
                     op_variables,
                     traits,
                     roots,
                     statements,
-                    replacement: expr(clause)?,
+                    replacement,
+                    both_ways,
                 });
             }
             _ => statements.push(statement(clause)?),

@@ -35,7 +35,7 @@ impl Layout {
         self.shape.push((rule, children.len()));
         match rule {
             comparison if node.as_str().starts_with("not") => {}
-            comparison | fallback | join | path | field => self.joins_previous.extend(start + 1..end),
+            comparison | both_ways | fallback | join | path | field => self.joins_previous.extend(start + 1..end),
             spread => self.joins_previous.extend([start, start + 1]),
             arguments | subscript | optional => _ = self.joins_previous.insert(start),
             negate | approximate | container | type_value | upto => _ = self.joins_next.insert(start),

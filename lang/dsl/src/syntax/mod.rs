@@ -6,11 +6,13 @@ mod format;
 mod item;
 mod layout;
 mod lexer;
+mod message;
 mod outline;
 mod parser;
 
 pub(crate) use format::format;
+pub(crate) use item::parse_item;
 pub use lexer::{RESERVED, Token, is_identifier, tokens};
+pub(crate) use message::{Piece, pieces};
 pub use outline::ItemKind;
 pub(crate) use outline::{Entry, outline};
-pub(crate) use parser::parse_item;

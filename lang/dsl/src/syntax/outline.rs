@@ -63,7 +63,7 @@ pub struct Entry {
 /// Words that go on with an item, even at the start of a line.
 const CLAUSES: &[&str] = &[
     "where", "is", "since", "before", "cost", "minimize", "saturate", "rewrite", "native", "each", "nodes", "latency",
-    "bytes",
+    "bytes", "within",
 ];
 
 struct Word<'t> {
@@ -119,7 +119,7 @@ fn starts_item(text: &str, words: &[Word], at: usize, depth: usize) -> bool {
     // A misspelt keyword must not spoil the item before it.
     let in_margin = text[..word.span.start].ends_with('\n');
     let after_end = match previous.token {
-        Token::Word => previous.is_name() && !matches!(previous.text, "where" | "is" | "cost") && at > 1,
+        Token::Word => previous.is_name() && !matches!(previous.text, "where" | "is" | "cost" | "minimize") && at > 1,
         token => matches!(token, Token::Close | Token::String),
     };
     let follows_keyword = ItemKind::of(previous.text) != ItemKind::Unknown;

@@ -6,8 +6,7 @@ use itertools::Itertools;
 use pest::Parser;
 use pest::iterators::Pair;
 
-use super::ast::{Item, Span};
-use super::item;
+use super::ast::Span;
 use super::lexer::{Token, tokens};
 use super::outline::ItemKind;
 use crate::diagnostic::{Code, Problem};
@@ -55,6 +54,7 @@ pub(super) fn parts(node: Node<'_>) -> std::iter::Peekable<impl Iterator<Item = 
                 | k_since
                 | k_where
                 | k_with
+                | k_within
                 | k_item
                 | k_rule
                 | EOI
@@ -78,10 +78,6 @@ impl<'t, I: Iterator<Item = Node<'t>>> Parts<'t> for std::iter::Peekable<I> {
     fn maybe(&mut self, rule: Rule) -> Option<Node<'t>> {
         self.next_if(|node| node.as_rule() == rule)
     }
-}
-
-pub fn parse_item(text: &str) -> Result<Item, Problem> {
-    with_tree(text, item::lower)?
 }
 
 /// Parses one item, and hands pest's tree to `read`.
@@ -111,6 +107,12 @@ pub(super) fn with_tree<T>(text: &str, read: impl FnOnce(Node) -> T) -> Result<T
         Ok(mut nodes) => Ok(read(nodes.next().expect("a parse has a root"))),
         Err(_) => Err(explain(start, &prepared, text)),
     }
+}
+
+/// Hands pest's tree to `read`, if the text is one expression.
+pub(super) fn with_expression<T>(text: &str, read: impl FnOnce(Node) -> T) -> Option<T> {
+    let prepared = prepare(text).ok()?;
+    Grammar::parse(Rule::in_message, &prepared).ok()?.next().map(read)
 }
 
 /// The text for pest, with the same offsets. The top of `grammar.pest` says what changes.
@@ -158,7 +160,7 @@ fn invalid(word: &str, span: Span) -> Problem {
 
 /// Parses again with pest recording what it tried, which is too slow to do always.
 fn explain(start: Rule, prepared: &str, text: &str) -> Problem {
-    // The switch is global, so parses that overlap must not turn it off under each other.
+    // pest has only a global switch for this, so parses that overlap must not turn it off under each other.
     static DETAIL: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let guard = DETAIL.lock();
     pest::set_error_detail(true);
@@ -177,8 +179,7 @@ fn explain(start: Rule, prepared: &str, text: &str) -> Problem {
     } else if could("\"") {
         expected.push("a string".into());
     }
-    let marks =
-        [",", ")", "]", "=>", "}", "minimize", "saturate", "rewrite", "nodes", "latency", "bytes", "else", "rule"];
+    let marks = [",", ")", "]", "=>", "}", "minimize", "saturate", "rewrite", "else", "rule"];
     expected.extend(marks.iter().filter(|mark| could(mark)).map(|mark| format!("`{mark}`")));
     if expected.is_empty() {
         expected.extend(

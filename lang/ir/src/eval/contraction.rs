@@ -3,10 +3,13 @@
 use super::number::{Number, carrier, with_number};
 use super::window::Sliding;
 use super::{filled, other_axes, transpose};
-use crate::{Binary, Dot, OpError, Tensor, Window};
+use crate::{Binary, Dot, OpError, Tensor, Window, interrupt};
 
 /// About how many elements of image patches a convolution lays out at a time.
 const PATCH_ELEMENTS: usize = 1 << 18;
+
+/// How many rows of a product are worked out before the run may be stopped.
+const ROWS_AT_A_TIME: usize = 128;
 
 /// A row-major `[rows, depth]` times a row-major `[depth, columns]`. No size is 0.
 #[derive(Clone, Copy)]
@@ -60,13 +63,16 @@ fn zeros_like(x: &Tensor, shape: Vec<usize>) -> Result<Tensor, OpError> {
 }
 
 pub(super) fn dot(dot: &Dot, a: &Tensor, b: &Tensor, shape: Vec<usize>) -> Result<Tensor, OpError> {
-    fn kernel<T: Matrices>(product: Product, a: &Tensor, b: &Tensor, shape: Vec<usize>) -> Tensor {
+    fn kernel<T: Matrices>(product: Product, a: &Tensor, b: &Tensor, shape: Vec<usize>) -> Result<Tensor, OpError> {
         let Product { rows, depth, columns, .. } = product;
         let (a, b, mut c) = (a.elements::<T>(), b.elements::<T>(), vec![T::default(); shape.iter().product()]);
         for ((a, b), c) in a.chunks(rows * depth).zip(b.chunks(depth * columns)).zip(c.chunks_mut(rows * columns)) {
-            T::multiply(product, a, b, c);
+            for (a, c) in a.chunks(ROWS_AT_A_TIME * depth).zip(c.chunks_mut(ROWS_AT_A_TIME * columns)) {
+                interrupt::check()?;
+                T::multiply(Product { rows: a.len() / depth, ..product }, a, b, c);
+            }
         }
-        Tensor::new(shape, c)
+        Ok(Tensor::new(shape, c))
     }
     if a.is_empty() {
         return zeros_like(a, shape);
@@ -79,10 +85,16 @@ pub(super) fn dot(dot: &Dot, a: &Tensor, b: &Tensor, shape: Vec<usize>) -> Resul
     let wide = carrier(a.dtype());
     let left = transpose(a, &[&dot.batch_a[..], &free_a, &dot.sum_a].concat()).cast(wide)?;
     let right = transpose(b, &[&dot.batch_b[..], &dot.sum_b, &free_b].concat()).cast(wide)?;
-    with_number!(wide, kernel(product, &left, &right, shape)).cast(a.dtype())
+    with_number!(wide, kernel(product, &left, &right, shape))?.cast(a.dtype())
 }
 
-fn convolve<T: Matrices>(groups: usize, sliding: &Sliding, x: &Tensor, w: &Tensor, shape: &[usize]) -> Tensor {
+fn convolve<T: Matrices>(
+    groups: usize,
+    sliding: &Sliding,
+    x: &Tensor,
+    w: &Tensor,
+    shape: &[usize],
+) -> Result<Tensor, OpError> {
     let (rows, channels, positions) = (w.shape()[0] / groups, w.shape()[1], sliding.positions());
     let (taps, plane) = (sliding.sizes.iter().product::<usize>(), sliding.image.iter().product::<usize>());
     let (x, w, depth) = (x.elements::<T>(), w.elements::<T>(), channels * taps);
@@ -100,6 +112,7 @@ fn convolve<T: Matrices>(groups: usize, sliding: &Sliding, x: &Tensor, w: &Tenso
         }
         let per_group = x.chunks(channels * plane).zip(w.chunks(rows * depth).cycle());
         for ((images, filters), result) in per_group.zip(results.chunks_mut(rows * positions)) {
+            interrupt::check()?;
             patches.clear();
             for image in images.chunks(plane) {
                 patches.extend(sources.iter().map(|&at| image.get(at).copied().unwrap_or_default()));
@@ -107,7 +120,7 @@ fn convolve<T: Matrices>(groups: usize, sliding: &Sliding, x: &Tensor, w: &Tenso
             T::multiply(Product { rows, depth, columns, pitch: positions }, filters, &patches, &mut result[first..]);
         }
     }
-    Tensor::new(shape.to_vec(), results)
+    Ok(Tensor::new(shape.to_vec(), results))
 }
 
 pub(super) fn conv(
@@ -124,5 +137,5 @@ pub(super) fn conv(
     let x = &if x.is_empty() { zeros_like(x, x.shape().iter().map(|&size| size.max(1)).collect())? } else { x.clone() };
     let sliding = Sliding { window, sizes: &w.shape()[2..], image: &x.shape()[2..], result: &shape[2..] };
     let wide = carrier(x.dtype());
-    with_number!(wide, convolve(groups, &sliding, &x.cast(wide)?, &w.cast(wide)?, &shape)).cast(x.dtype())
+    with_number!(wide, convolve(groups, &sliding, &x.cast(wide)?, &w.cast(wide)?, &shape))?.cast(x.dtype())
 }

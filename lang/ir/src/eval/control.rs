@@ -1,9 +1,14 @@
 //! Branches and loops.
 
-use super::interpreter::bind_shape;
 use super::{Host, check_size, empty, movement};
 use crate::infer::{check_branches, check_captures, loop_rows};
-use crate::{Bindings, DType, Datum, OpError, Region, Tensor, Type, refuse};
+use crate::{Bindings, DType, Datum, OpError, Region, Symbol, Tensor, Type, interrupt, refuse};
+
+/// The sizes of the axes that `ty` gives as a bare symbol.
+pub(super) fn bind_shape(ty: &Type, datum: &Datum) -> impl Iterator<Item = (Symbol, i64)> {
+    let shape = datum.as_tensor().map_or(&[][..], |tensor| tensor.shape());
+    ty.dims().iter().zip(shape).filter_map(|(dim, &size)| Some((dim.as_symbol()?, size as i64)))
+}
 
 fn single(datum: &Datum, dtype: DType, what: &str) -> Result<i64, OpError> {
     match datum {
@@ -15,7 +20,7 @@ fn single(datum: &Datum, dtype: DType, what: &str) -> Result<i64, OpError> {
 fn run(region: &Region, arguments: Vec<Datum>, host: &mut dyn Host) -> Result<Vec<Datum>, OpError> {
     let results = host.run_region(region, arguments)?;
     if results.len() != region.graph.outputs.len() {
-        refuse!("a region with {} outputs gave {}", region.graph.outputs.len(), results.len());
+        refuse!(OpError::Internal, "a region with {} outputs gave {}", region.graph.outputs.len(), results.len());
     }
     Ok(results)
 }
@@ -60,7 +65,9 @@ fn stack(rows: &[Datum]) -> Result<Tensor, OpError> {
 
 /// What no rows of this type stack to. A size that the body's `arguments` do not give is 0.
 fn stack_nothing(row: &Type, body: &Region, arguments: &[Datum]) -> Result<Tensor, OpError> {
-    let Some(dtype) = row.dtype() else { refuse!("a loop that never runs cannot stack values of type {row}") };
+    let Some(dtype) = row.dtype() else {
+        refuse!(OpError::Unsupported, "a loop that never runs cannot stack values of type {row}")
+    };
     let mut bindings = Bindings::new();
     for (input, argument) in body.graph.inputs[2..].iter().zip(arguments) {
         bindings.extend(bind_shape(&input.declared, argument));
@@ -88,6 +95,7 @@ pub(super) fn repeat(
         if go == Some(0) {
             break;
         }
+        interrupt::check()?;
         let controls = [parameter(body, 0, Tensor::scalar(trip)), parameter(body, 1, truth.clone())];
         let mut results = run(body, controls.into_iter().chain(state).chain(captures.iter().cloned()).collect(), host)?;
         rows.iter_mut().zip(results.split_off(1 + states)).for_each(|(rows, row)| rows.push(row));

@@ -2,7 +2,7 @@
 
 use super::number::{Number, carrier, with_number};
 use crate::cast::extend;
-use crate::{Binary, Compare, DType, OpError, Tensor, Unary, refuse};
+use crate::{Binary, Compare, DType, OpError, Tensor, Unary};
 
 /// How many elements are widened at a time. Widening all of a byte-sized weight would take eight times its memory.
 const BLOCK: usize = 1 << 14;
@@ -90,11 +90,18 @@ pub(super) fn bitcast(x: &Tensor, to: DType) -> Result<Tensor, OpError> {
     Tensor::from_bytes(to, x.shape().to_vec(), bytes)
 }
 
+pub(super) fn divisor(x: &Tensor) -> Result<Tensor, OpError> {
+    if x.bytes().chunks_exact(x.dtype().size()).any(|element| element.iter().all(|&byte| byte == 0)) {
+        return Err(OpError::DivisionByZero);
+    }
+    Ok(x.clone())
+}
+
 pub(super) fn index(i: &Tensor, size: i64) -> Result<Tensor, OpError> {
     let mut positions = i.elements::<i64>().into_owned();
     for position in &mut positions {
         if !(-size..size).contains(position) {
-            refuse!("the index {position} is out of range for a size of {size}");
+            return Err(OpError::IndexOutOfRange { index: *position, size });
         }
         if *position < 0 {
             *position += size;

@@ -3,7 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::Host;
-use crate::{Bindings, Core, Datum, Graph, Node, OpError, Region, Symbol, Type, Value, refuse};
+use super::control::bind_shape;
+use crate::{Bindings, Core, Datum, Graph, Node, OpError, Region, Symbol, refuse};
 
 /// Runs a graph that has only primitives. A symbol that `bindings` lacks is read from the inputs' shapes.
 pub fn evaluate_core(graph: &Graph, inputs: &[Datum], bindings: &Bindings) -> Result<Vec<Datum>, OpError> {
@@ -16,16 +17,10 @@ pub fn evaluate_core(graph: &Graph, inputs: &[Datum], bindings: &Bindings) -> Re
     for (input, datum) in graph.inputs.iter().zip(inputs) {
         let expected = input.declared.map_dims(&|dim| dim.bind(&bindings));
         if expected.as_tensor().is_some_and(|ty| ty.fixed_shape().is_some()) && expected != datum.ty() {
-            refuse!("the input `{}` must be {expected}, not {}", input.name, datum.ty());
+            refuse!(OpError::Argument, "the input `{}` must be {expected}, not {}", input.name, datum.ty());
         }
     }
     Interpreter { bindings, draws: 0 }.run(graph, inputs)
-}
-
-/// The sizes of the axes that `ty` gives as a bare symbol.
-pub(super) fn bind_shape(ty: &Type, datum: &Datum) -> impl Iterator<Item = (Symbol, i64)> {
-    let shape = datum.as_tensor().map_or(&[][..], |tensor| tensor.shape());
-    ty.dims().iter().zip(shape).filter_map(|(dim, &size)| Some((dim.as_symbol()?, size as i64)))
 }
 
 struct Interpreter {
@@ -39,52 +34,35 @@ impl Interpreter {
             refuse!("the graph takes {} inputs, not {}", graph.inputs.len(), inputs.len());
         }
         self.check_facts(graph)?;
-        let mut results: Vec<Vec<Datum>> = vec![vec![]; graph.nodes.len()];
-        for (input, datum) in graph.inputs.iter().zip(inputs) {
-            results[input.value.node.index()] = vec![datum.clone()];
-        }
-        let mut uses = graph.use_counts();
-        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
-            let named = |error| OpError(format!("{}: {error}", node.describe()));
-            results[id.index()] = self.run_node(node, &results).map_err(named)?;
-            for read in node.reads().map(|value| value.node.index()) {
-                uses[read] -= 1;
-                if uses[read] == 0 {
-                    results[read].clear();
-                }
-            }
-        }
+        let outputs = graph
+            .interpret(inputs, |node, reads| self.run_node(node, reads).map_err(|error| error.at(node.describe())))?;
         // Facts about sizes that depend on data can be checked only now.
         self.check_facts(graph)?;
-        graph.output_values().map(|value| read(&results, value)).collect()
+        Ok(outputs)
     }
 
     fn check_facts(&self, graph: &Graph) -> Result<(), OpError> {
         match graph.facts.broken_by(&self.bindings) {
-            Some(fact) => refuse!("the sizes of this run break `{fact}`"),
+            Some(fact) => refuse!(OpError::Argument, "the sizes of this run break `{fact}`"),
             None => Ok(()),
         }
     }
 
-    fn run_node(&mut self, node: &Node, results: &[Vec<Datum>]) -> Result<Vec<Datum>, OpError> {
+    fn run_node(&mut self, node: &Node, reads: Vec<Datum>) -> Result<Vec<Datum>, OpError> {
         // A region's own symbols get their values only when it runs.
         let has_regions = node.attrs.regions().next().is_some();
         let attrs = if has_regions { node.attrs.clone() } else { node.attrs.map_dims(&|dim| dim.bind(&self.bindings)) };
-        let Some(op) = Core::decode(node.op, &attrs)? else { refuse!("it is not a primitive") };
-        let operands = node.operands.iter().map(|operand| operand.map(|value| read(results, value)).transpose());
-        let captures = node.captures.iter().map(|&value| read(results, value));
-        let (operands, captures) = (operands.collect::<Result<Vec<_>, _>>()?, captures.collect::<Result<Vec<_>, _>>()?);
+        let Some(op) = Core::decode(node.op, &attrs)? else { refuse!(OpError::Unsupported, "it is not a primitive") };
+        let (operands, captures) = node.split_reads(reads);
         let data = op.eval(&operands, &captures, self)?;
+        if data.len() < node.results.len() {
+            refuse!("it gives {} results, not {}", data.len(), node.results.len());
+        }
         for (symbol, size) in node.results.iter().zip(&data).flat_map(|(info, datum)| bind_shape(&info.ty, datum)) {
             self.bindings.entry(symbol).or_insert(size);
         }
         Ok(data)
     }
-}
-
-fn read(results: &[Vec<Datum>], value: Value) -> Result<Datum, OpError> {
-    let datum = results[value.node.index()].get(value.index as usize);
-    datum.cloned().ok_or_else(|| OpError(format!("node {} has no result {}", value.node.index(), value.index)))
 }
 
 impl Host for Interpreter {

@@ -5,61 +5,26 @@
 mod contraction;
 mod control;
 mod elementwise;
+mod host;
 mod interpreter;
 mod movement;
 mod number;
 mod random;
 mod reduction;
+mod room;
 mod window;
 
-use bytes::Bytes;
-
-use crate::{Core, DType, Datum, Demands, Dim, OpError, Region, Tensor, TensorType, refuse};
+use crate::{Core, Datum, Demands, OpError, Tensor, TensorType, refuse};
+pub use host::Host;
 pub use interpreter::evaluate_core;
-pub(crate) use movement::{filled, transpose};
-
-/// A failed allocation aborts the process, so a result above this size is refused first.
-const MAX_RESULT_BYTES: usize = 16 << 30;
-
-/// What control flow and random numbers need from whoever runs the graph.
-pub trait Host {
-    /// The arguments are the region's parameters, then its captures.
-    fn run_region(&mut self, region: &Region, arguments: Vec<Datum>) -> Result<Vec<Datum>, OpError>;
-    /// Fresh entropy, for one [`Core::Random`] that has no seed.
-    fn seed(&mut self) -> u64;
-    /// A counter that advances with each call, so that a seeded [`Core::Random`] draws anew each time.
-    fn draws(&mut self) -> u64;
-}
-
-fn check_size(dtype: DType, shape: &[usize]) -> Result<(), OpError> {
-    let element = if dtype == DType::String { size_of::<Bytes>() } else { dtype.size() };
-    if Tensor::count(shape).and_then(|count| count.checked_mul(element)).is_none_or(|size| size > MAX_RESULT_BYTES) {
-        refuse!("a result of type {dtype}{shape:?} would take more than {} GiB", MAX_RESULT_BYTES >> 30);
-    }
-    Ok(())
-}
+use movement::fixed;
+pub(crate) use movement::{empty, filled, other_axes, transpose};
+pub(crate) use room::{check_room, check_size};
 
 fn allowed_shape(ty: &TensorType) -> Result<Vec<usize>, OpError> {
     let Some(shape) = ty.fixed_shape() else { refuse!("the size of a result of type {ty} is not known") };
     check_size(ty.dtype, &shape)?;
     Ok(shape)
-}
-
-/// The values of attributes that are known to be fixed.
-fn fixed(dims: &[Dim]) -> Vec<i64> {
-    dims.iter().filter_map(Dim::as_int).collect()
-}
-
-pub(crate) fn empty(dtype: DType, shape: Vec<usize>) -> Tensor {
-    match dtype {
-        DType::String => Tensor::from_strings(shape, vec![]),
-        _ => Tensor::from_raw::<u128>(dtype, shape, vec![]),
-    }
-}
-
-/// The axes of a tensor of this rank that are not `taken`, in order.
-pub(crate) fn other_axes(rank: usize, taken: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !taken.contains(axis)).collect()
 }
 
 impl Core {
@@ -123,6 +88,7 @@ impl Core {
             (Core::Cast { to }, [x]) => x.cast(*to)?,
             (Core::Bitcast { to }, [x]) => elementwise::bitcast(x, *to)?,
             (Core::Index { size }, [i]) => elementwise::index(i, size.as_int().unwrap_or(0))?,
+            (Core::Divisor, [x]) => elementwise::divisor(x)?,
             (Core::Broadcast { .. }, [x]) => movement::broadcast(x, shape),
             (Core::Reshape { .. }, [x]) => x.reshaped(shape),
             (Core::Transpose { perm }, [x]) => transpose(x, perm),
@@ -140,7 +106,7 @@ impl Core {
             (Core::Dot(dot), [a, b]) => contraction::dot(dot, a, b, shape)?,
             (Core::Conv { groups, window }, [x, w]) => contraction::conv(*groups, window, x, w, shape)?,
             (Core::Argsort { axis, descending }, [x]) => reduction::argsort(x, *axis, *descending)?,
-            _ => refuse!("`{}` cannot run without a host", self.encode().0),
+            _ => refuse!(OpError::Internal, "`{}` cannot run without a host", self.encode().0),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{DType, OpError, Tensor, refuse};
+use crate::{DType, Dim, OpError, Tensor};
 
 /// The side of a transpose's tile, whose source and target rows all stay in the first cache.
 const TILE: usize = 32;
@@ -206,7 +206,7 @@ pub(super) fn select(condition: &Tensor, a: &Tensor, b: &Tensor) -> Tensor {
 pub(super) fn positions(i: &Tensor, size: usize) -> Result<Vec<usize>, OpError> {
     let checked = |&position: &i64| match usize::try_from(position) {
         Ok(position) if position < size => Ok(position),
-        _ => refuse!("the index {position} is out of range for a size of {size}"),
+        _ => Err(OpError::IndexOutOfRange { index: position, size: size as i64 }),
     };
     i.elements().iter().map(checked).collect()
 }
@@ -232,4 +232,21 @@ pub(super) fn replace_rows(x: &Tensor, positions: &[usize], updates: &Tensor) ->
     }
     let run = x.len() / x.shape()[0];
     build!(x.dtype(), x.shape().to_vec(), |T| replace(T::all(x), positions, T::all(updates), run))
+}
+
+/// The values of attributes that are known to be fixed.
+pub(super) fn fixed(dims: &[Dim]) -> Vec<i64> {
+    dims.iter().filter_map(Dim::as_int).collect()
+}
+
+pub(crate) fn empty(dtype: DType, shape: Vec<usize>) -> Tensor {
+    match dtype {
+        DType::String => Tensor::from_strings(shape, vec![]),
+        _ => Tensor::from_raw::<u128>(dtype, shape, vec![]),
+    }
+}
+
+/// The axes of a tensor of this rank that are not `taken`, in order.
+pub(crate) fn other_axes(rank: usize, taken: &[usize]) -> Vec<usize> {
+    (0..rank).filter(|axis| !taken.contains(axis)).collect()
 }

@@ -1,6 +1,6 @@
 //! Which elements a sliding window covers.
 
-use super::fixed;
+use super::movement::fixed;
 use crate::Window;
 
 /// An element under the window, which is not padding. Both offsets are row-major, over the spatial axes.

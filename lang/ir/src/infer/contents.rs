@@ -58,6 +58,7 @@ fn splat(op: &Core, operands: &[&Info]) -> Option<Tensor> {
         | Core::Select
         | Core::Cast { .. }
         | Core::Bitcast { .. }
+        | Core::Divisor
         | Core::Index { .. } => {
             let scalars = operands.iter().map(|info| info.splat()).collect::<Option<Vec<_>>>()?;
             op.compute(&scalars.iter().collect::<Vec<_>>()).ok()

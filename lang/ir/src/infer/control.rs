@@ -57,9 +57,7 @@ impl Shared {
     }
 
     fn covers(&self, dim: &Dim) -> bool {
-        let mut covered = true;
-        dim.visit_symbols(&mut |symbol| covered &= matches!(symbol, Symbol::Named(_)) || self.0.contains(&symbol));
-        covered
+        !dim.any_symbol(|symbol| matches!(symbol, Symbol::Fresh(_)) && !self.0.contains(&symbol))
     }
 
     /// The least type that holds a value of any of these. `vary` gives the size for an axis that they do not fix.

@@ -2,51 +2,13 @@
 
 mod contents;
 mod control;
+mod demands;
 mod shape_values;
 mod typing;
 
-use crate::{Core, Dim, Fact, Graph, Info, Node, OpError, Symbol, Type, Value, refuse};
+use crate::{Core, Graph, Info, Node, OpError, Type, Value, refuse};
 pub(crate) use control::{check_branches, check_captures, loop_rows};
-
-/// What typing an op asks of the graph that it goes into.
-#[derive(Clone, Debug, Default)]
-pub struct Demands {
-    /// What a run must satisfy, and typing could not prove.
-    pub facts: Vec<Fact>,
-    /// The number of the next [`Symbol::Fresh`].
-    pub fresh_symbols: u32,
-}
-
-impl Demands {
-    /// Records `fact` unless it always holds. False if it never does.
-    fn admit(&mut self, fact: Fact) -> bool {
-        let truth = fact.truth();
-        if truth.is_none() && !self.facts.contains(&fact) {
-            self.facts.push(fact);
-        }
-        truth != Some(false)
-    }
-
-    /// The simpler of two sizes that must be equal.
-    fn equal(&mut self, a: &Dim, b: &Dim, what: &str) -> Result<Dim, OpError> {
-        if !self.admit(Fact::Equal(a.clone(), b.clone())) {
-            refuse!("{what} must be equal, but are {a} and {b}");
-        }
-        Ok(if b.as_int().is_some() { b } else { a }.clone())
-    }
-
-    fn not_negative<'a>(&mut self, dims: impl IntoIterator<Item = &'a Dim>, what: &str) -> Result<(), OpError> {
-        match dims.into_iter().find(|&dim| !self.admit(Fact::AtMost(Dim::ZERO, dim.clone()))) {
-            Some(dim) => refuse!("{what} cannot be negative, but is {dim}"),
-            None => Ok(()),
-        }
-    }
-
-    fn fresh_dim(&mut self) -> Dim {
-        self.fresh_symbols += 1;
-        Symbol::Fresh(self.fresh_symbols - 1).into()
-    }
-}
+pub use demands::Demands;
 
 impl Core {
     /// Checks the operands, and describes each result. `captures` is as in [`Node::captures`].
@@ -74,23 +36,6 @@ impl Core {
         }
         let ty = self.result_type(&types, demands)?;
         Ok(vec![contents::describe(self, &infos, ty, demands)])
-    }
-
-    /// A dimension in the attributes that has a symbol, if there is one. Regions are not searched.
-    pub(crate) fn symbolic_attribute(&self) -> Option<&Dim> {
-        let lists: [&[Dim]; 2] = match self {
-            Core::Dims { values, .. } => [values, &[]],
-            Core::Index { size } => [std::slice::from_ref(size), &[]],
-            Core::Iota { shape, .. }
-            | Core::Broadcast { shape }
-            | Core::Reshape { shape }
-            | Core::Random { shape, .. } => [shape, &[]],
-            Core::Slice { starts, sizes, .. } => [starts, sizes],
-            Core::Pad { low, high, .. } => [low, high],
-            Core::Pool { window, .. } | Core::Conv { window, .. } => [&window.low, &window.high],
-            _ => return None,
-        };
-        lists.into_iter().flatten().find(|dim| dim.as_int().is_none())
     }
 }
 

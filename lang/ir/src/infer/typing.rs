@@ -294,6 +294,10 @@ fn result_type(op: &Core, operands: &[&TensorType], demands: &mut Demands) -> Re
             demands.not_negative([size], "a size")?;
             i.clone()
         }
+        (Core::Divisor, &[x]) => {
+            Domain::Integers.check(x.dtype)?;
+            x.clone()
+        }
         (Core::Broadcast { shape }, [x]) => broadcast(x, shape, demands)?,
         (Core::Reshape { shape }, [x]) => {
             let result = with_shape(x.dtype, shape, demands)?;
@@ -362,6 +366,6 @@ impl Core {
     /// Not for `If` and `Loop`.
     pub(crate) fn result_type(&self, operands: &[&TensorType], demands: &mut Demands) -> Result<TensorType, OpError> {
         result_type(self, operands, demands)
-            .map_err(|error| OpError(format!("{}({}): {error}", self.encode().0, operands.iter().format(", "))))
+            .map_err(|error| error.within(format!("{}({})", self.encode().0, operands.iter().format(", "))))
     }
 }

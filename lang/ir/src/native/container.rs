@@ -1,6 +1,6 @@
 //! Sequences and optionals.
 
-use super::{axis, int, place, single, tensor};
+use super::arguments::{axis, int, place, single, tensor};
 use crate::{Attrs, Core, DType, Datum, Dim, OpError, Tensor, refuse};
 
 /// Bounds the parts of an empty tensor, whose other axes cost nothing however long they are.
@@ -21,7 +21,7 @@ fn position(operands: &[Option<Datum>], operand: usize, count: usize) -> Result<
         None => count as i64 - 1,
     };
     place(wanted, length, count)
-        .ok_or_else(|| OpError(format!("the position {wanted} is outside a sequence of length {length}")))
+        .ok_or_else(|| OpError::Invalid(format!("the position {wanted} is outside a sequence of length {length}")))
 }
 
 pub fn sequence_construct(_: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {

@@ -1,6 +1,6 @@
 //! Choosing among overlapping boxes.
 
-use super::{int, single, tensor};
+use super::arguments::{int, single, tensor};
 use crate::{Attrs, DType, Datum, OpError, Tensor, refuse};
 
 /// The least and the greatest coordinate along each of two axes.

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
+use super::arguments::{axis, int, tensor};
 use super::key::Key;
-use super::{axis, int, tensor};
 use crate::eval::{other_axes, transpose};
 use crate::{Attrs, Core, DType, Datum, OpError, Tensor};
 

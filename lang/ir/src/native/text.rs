@@ -6,12 +6,13 @@ use bytes::Bytes;
 use itertools::Itertools;
 use regex_lite::Regex;
 
-use super::{int, list, string, tensor};
+use super::arguments::{int, list, string, tensor};
+use crate::eval::{check_room, check_size};
 use crate::{Attr, Attrs, Core, DType, Datum, Dim, OpError, Tensor, refuse};
 
 fn texts(x: &Tensor) -> Result<Vec<&str>, OpError> {
     let decoded = x.strings().iter().map(|bytes| str::from_utf8(bytes)).try_collect();
-    decoded.map_err(|error| OpError(format!("a string is not UTF-8: {error}")))
+    decoded.map_err(|error| OpError::Invalid(format!("a string is not UTF-8: {error}")))
 }
 
 pub fn string_concat(_: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {
@@ -21,6 +22,8 @@ pub fn string_concat(_: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>
     shape.reverse();
     let broadcast = Core::Broadcast { shape };
     let (a, b) = (broadcast.compute(&[a])?, broadcast.compute(&[b])?);
+    let length = a.strings().iter().chain(b.strings()).map(Bytes::len).sum();
+    check_room(length, format_args!("the joined text"))?;
     let joined = a.strings().iter().zip(b.strings()).map(|(a, b)| [&a[..], b].concat().into()).collect();
     Ok(vec![Tensor::from_strings(a.shape().to_vec(), joined).into()])
 }
@@ -37,6 +40,17 @@ fn words(text: &str, most: usize) -> Vec<&str> {
     pieces
 }
 
+/// A row for each place of `outer`, filled up to the length of the longest.
+fn padded(rows: &[Vec<&str>], outer: &[usize], filler: &str) -> Result<Tensor, OpError> {
+    let width = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let shape = [outer, &[width]].concat();
+    check_size(DType::String, &shape)?;
+    let own = |piece: &str| Bytes::copy_from_slice(piece.as_bytes());
+    let filler = own(filler);
+    let pieces = rows.iter().flat_map(|row| row.iter().copied().map(own).pad_using(width, |_| filler.clone()));
+    Ok(Tensor::from_strings(shape, pieces.collect()))
+}
+
 /// The pieces of each string, padded with empty ones along a new last axis, and their numbers.
 pub fn string_split(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {
     let x = tensor(operands, 0)?;
@@ -46,11 +60,8 @@ pub fn string_split(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Dat
         Some(delimiter) => text.splitn(most, delimiter).collect(),
     };
     let rows: Vec<Vec<&str>> = texts(x)?.into_iter().map(split).collect();
-    let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let padded = rows.iter().flat_map(|row| row.iter().copied().pad_using(width, |_| ""));
-    let pieces = padded.map(|piece| Bytes::copy_from_slice(piece.as_bytes())).collect();
     let counts = Tensor::new(x.shape().to_vec(), rows.iter().map(|row| row.len() as i64).collect());
-    Ok(vec![Tensor::from_strings([x.shape(), &[width]].concat(), pieces).into(), counts.into()])
+    Ok(vec![padded(&rows, x.shape(), "")?.into(), counts.into()])
 }
 
 /// Drops the stop words and changes the case of the rest. If nothing is left, the result is one empty string.
@@ -68,7 +79,7 @@ pub fn string_normalizer(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Ve
     if let Some(locale) = string(attrs, "locale")
         && matches!(locale.split(['_', '-', '.']).next(), Some("tr" | "az" | "lt"))
     {
-        refuse!("the locale {locale:?} has case rules of its own, which are not supported");
+        refuse!(OpError::Unsupported, "the locale {locale:?} has case rules of its own, which are not supported");
     }
     let fold = if int(attrs, "is_case_sensitive").unwrap_or(0) == 0 { str::to_lowercase } else { str::to_owned };
     let stop_words: HashSet<String> = list(attrs, "stopwords", Attr::as_str).into_iter().flatten().map(fold).collect();
@@ -77,11 +88,65 @@ pub fn string_normalizer(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Ve
     Ok(vec![Tensor::from_strings([outer, &[kept.len()]].concat(), kept).into()])
 }
 
+fn unusable(pattern: &str, error: &regex_lite::Error) -> OpError {
+    OpError::Invalid(format!("the pattern {pattern:?} cannot be used: {error}"))
+}
+
+/// How text is cut into tokens.
+enum Cuts {
+    Characters,
+    Matches(Regex),
+    /// Each cuts the pieces that those before it leave.
+    Separators(Vec<Regex>),
+}
+
+impl Cuts {
+    fn of(attrs: &Attrs) -> Result<Cuts, OpError> {
+        let regex = |pattern: &str| Regex::new(pattern).map_err(|error| unusable(pattern, &error));
+        Ok(match (list(attrs, "separators", Attr::as_str).as_deref(), string(attrs, "tokenexp")) {
+            (Some([""]), _) | (None, Some(".")) => Cuts::Characters,
+            (Some(separators @ [_, ..]), _) => Cuts::Separators(separators.iter().copied().map(regex).try_collect()?),
+            (None, Some(pattern)) if !pattern.is_empty() => Cuts::Matches(regex(pattern)?),
+            _ => refuse!("either `separators` or `tokenexp` must be given, and not be empty"),
+        })
+    }
+
+    fn tokens<'t>(&self, text: &'t str) -> Vec<&'t str> {
+        match self {
+            Cuts::Characters => text.split_inclusive(|_: char| true).collect(),
+            Cuts::Matches(regex) => regex.find_iter(text).map(|found| found.as_str()).collect(),
+            Cuts::Separators(separators) => separators.iter().fold(vec![text], |pieces, separator| {
+                pieces.into_iter().flat_map(|piece| separator.split(piece)).collect()
+            }),
+        }
+    }
+}
+
+/// The tokens of each string along a new last axis, perhaps between marks, and then padded.
+pub fn tokenizer(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {
+    const MARKS: [&str; 2] = ["\u{2}", "\u{3}"];
+    let (x, cuts) = (tensor(operands, 0)?, Cuts::of(attrs)?);
+    let Some(shortest @ 1..) = int(attrs, "mincharnum").and_then(|count| usize::try_from(count).ok()) else {
+        refuse!("`mincharnum` must be at least 1");
+    };
+    let mut rows: Vec<Vec<&str>> = texts(x)?.into_iter().map(|text| cuts.tokens(text)).collect();
+    for row in &mut rows {
+        row.retain(|token| token.chars().count() >= shortest);
+    }
+    if int(attrs, "mark").unwrap_or(0) != 0 && rows.iter().any(|row| !row.is_empty()) {
+        for row in &mut rows {
+            row.insert(0, MARKS[0]);
+            row.push(MARKS[1]);
+        }
+    }
+    Ok(vec![padded(&rows, x.shape(), string(attrs, "pad_value").unwrap_or_default())?.into()])
+}
+
 pub fn regex_full_match(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {
     let (x, pattern) = (tensor(operands, 0)?, string(attrs, "pattern").unwrap_or_default());
     // The pattern is checked alone first, since brackets around `a)|(b` would make it valid.
     let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
-    let whole = whole.map_err(|error| OpError(format!("the pattern {pattern:?} cannot be used: {error}")))?;
+    let whole = whole.map_err(|error| unusable(pattern, &error))?;
     let matches = texts(x)?.into_iter().map(|text| u8::from(whole.is_match(text))).collect();
     Ok(vec![Tensor::from_raw(DType::Bool, x.shape().to_vec(), matches).into()])
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
+use super::arguments::{int, list, string, tensor};
 use super::key::Key;
-use super::{int, list, string, tensor};
 use crate::{Attr, Attrs, Core, DType, Datum, Dim, OpError, Tensor, refuse};
 
 fn strings(texts: Vec<&str>) -> Tensor {
@@ -17,7 +17,7 @@ fn flat_attribute(attrs: &Attrs, name: &str) -> Option<Tensor> {
 }
 
 /// The vector in whichever of `NAME_tensor`, `NAME_strings`, `NAME_int64s` and `NAME_floats` is given.
-fn column(attrs: &Attrs, name: &str) -> Result<Tensor, OpError> {
+pub fn column(attrs: &Attrs, name: &str) -> Result<Tensor, OpError> {
     let given = [
         flat_attribute(attrs, &format!("{name}_tensor")),
         list(attrs, &format!("{name}_strings"), Attr::as_str).map(strings),
@@ -56,7 +56,8 @@ pub fn label_encoder(attrs: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Da
 }
 
 fn counts(attrs: &Attrs, name: &str) -> Result<Vec<usize>, OpError> {
-    list(attrs, name, |attr| attr.as_dim()?.as_usize()).ok_or_else(|| OpError(format!("`{name}` cannot be negative")))
+    list(attrs, name, |attr| attr.as_dim()?.as_usize())
+        .ok_or_else(|| OpError::Invalid(format!("`{name}` cannot be negative")))
 }
 
 /// The n-grams in `pool`, in which those of length `n + 1` start at `starts[n]`.

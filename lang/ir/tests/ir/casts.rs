@@ -104,7 +104,7 @@ fn strings_parse_and_print() {
     assert_eq!(floats.cast(DType::String).unwrap(), strings(&["0.1", "1000", "INF", "-INF", "NaN"]));
     assert_eq!(strings(&["9007199254740993", "100.5"]).to_i64s().unwrap(), [9007199254740993, 100]);
     assert_eq!(Tensor::vector(vec![u64::MAX]).cast(DType::String).unwrap(), strings(&["18446744073709551615"]));
-    assert_eq!(strings(&["one"]).cast(DType::I32).unwrap_err().0, "cannot read \"one\" as i32");
+    assert_eq!(strings(&["one"]).cast(DType::I32).unwrap_err().to_string(), "cannot read \"one\" as i32");
 }
 
 #[test]

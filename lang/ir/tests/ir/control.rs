@@ -92,5 +92,10 @@ fn a_conditional_loop_stacks_an_unknown_number_of_rows() {
 
     let growing = graph_of(doubling(Core::Concat { axis: 0 }), &operands, &[]);
     assert_eq!(output_types(&growing)[0], "i64[?0]");
-    assert!(run_graph(&growing, &inputs, &Bindings::new()).unwrap_err().0.contains("cannot stack i64[2] on i64[1]"));
+    assert!(
+        run_graph(&growing, &inputs, &Bindings::new())
+            .unwrap_err()
+            .to_string()
+            .contains("cannot stack i64[2] on i64[1]")
+    );
 }

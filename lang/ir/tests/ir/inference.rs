@@ -32,7 +32,7 @@ fn errors_give_the_types_and_leave_the_graph_alone() {
     let [a, b] = [2, 3].map(|size| graph.add_input("x", unknown(F32, &dims(&[size]))));
     let before = graph.clone();
     let error = graph.add_core(Core::Binary(Binary::Add), &[a, b]).unwrap_err();
-    assert_eq!(error.0, "core.add(f32[2], f32[3]): the sizes must be equal, but are 2 and 3");
+    assert_eq!(error.to_string(), "core.add(f32[2], f32[3]): the sizes must be equal, but are 2 and 3");
     assert_eq!(graph, before);
 }
 
@@ -43,7 +43,7 @@ fn a_run_checks_the_facts() {
     let sum = graph.add_core(Core::Binary(Binary::Add), &[a, b]).unwrap();
     graph.add_output("sum", sum);
     let error = run_graph(&graph, &[counting(F32, &[2]), counting(F32, &[3])], &Bindings::new()).unwrap_err();
-    assert_eq!(error.0, "the sizes of this run break `N == M`");
+    assert_eq!(error.to_string(), "the sizes of this run break `N == M`");
 }
 
 #[test]

@@ -214,5 +214,5 @@ fn random_values_have_their_distribution() {
 #[test]
 fn refuses_huge_results() {
     let error = run(Core::Broadcast { shape: dims(&[1 << 20, 1 << 20]) }, &[floats(&[1.0])]).unwrap_err();
-    assert!(error.0.contains("more than 16 GiB"), "{error}");
+    assert!(error.to_string().contains("more than 16 GiB"), "{error}");
 }

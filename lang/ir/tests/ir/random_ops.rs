@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use rulec_ir::{Binary, Bindings, Compare, Core, DType, Dim, Dot, Fold, Graph, Known, Symbol, Tensor, Unary, Window};
+use rulec_ir::{
+    Binary, Bindings, Compare, Core, DType, Dim, Dot, Fold, Graph, Known, OpError, Symbol, Tensor, Unary, Window,
+};
 
 use crate::fixtures::{run, run_graph, typed, unknown};
 
@@ -101,8 +103,11 @@ fn every_well_typed_op_runs_to_its_type_or_fails_for_a_documented_reason() {
             .collect();
         match run(op.clone(), &operands) {
             Ok(_) => _ = ran.insert(op.encode().0),
-            Err(error) if error.0.starts_with("core.") => {}
-            Err(error) => assert!(["out of range", "GiB"].iter().any(|why| error.0.contains(why)), "{error}"),
+            // Typing puts the op and its operands before its message. A run puts the node.
+            Err(OpError::Within(..)) => {}
+            Err(error) => {
+                assert!(matches!(error.root(), OpError::IndexOutOfRange { .. } | OpError::Limit(_)), "{error}")
+            }
         }
     }
     assert_eq!(ran.len(), Unary::ALL.len() + Binary::ALL.len() + Compare::ALL.len() + 18, "{ran:?}");
@@ -148,7 +153,8 @@ fn symbolic_types_and_values_agree_with_evaluation() {
             let results = match run_graph(&graph, &[g.tensor(DType::I64, &shape)], &bindings) {
                 Ok(results) => results,
                 Err(error) => {
-                    assert!(error.0.contains("out of range"), "the facts hold for {bindings:?}, yet {error}");
+                    let is_index = matches!(error.root(), OpError::IndexOutOfRange { .. });
+                    assert!(is_index, "the facts hold for {bindings:?}, yet {error}");
                     continue;
                 }
             };

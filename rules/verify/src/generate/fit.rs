@@ -1,15 +1,12 @@
 //! What every well-typed instance meets, so that a full walk can leave a draft as soon as it cannot become one.
 
-use rulec_dsl::ast::{Argument, Expr, ExprKind, Operator, Statement};
-use rulec_dsl::pattern::{Operand, Pattern, Root};
-use rulec_dsl::{Library, Rule, Scope, Val, Var};
-use rulec_ir::{Attr, Name};
+use rulec_dsl::{Scope, Val, Var};
+use rulec_ir::Attr;
 
-use super::Generator;
-use super::names::Bound;
-use super::node::Call;
+use super::call::Call;
 use super::want::{Want, declared_rank, outline};
-use crate::general::{is_elementwise, reads};
+use super::{Bound, Generator};
+use crate::general::is_elementwise;
 
 /// Ops whose first result has the shape of their first operand.
 const SAME_SHAPE: [&str; 8] = [
@@ -25,24 +22,6 @@ const SAME_SHAPE: [&str; 8] = [
 /// Other ops that make nothing of an empty first operand.
 const EMPTY_FROM_EMPTY: [&str; 9] =
     ["Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Tile", "Slice", "Split"];
-
-impl Want {
-    /// Whether a tensor of this rank may have `size` on `axis`.
-    pub fn allows_size(&self, rank: usize, axis: usize, size: usize) -> bool {
-        let facing = |other: &[usize]| (other.len() + axis).checked_sub(rank).map(|at| other[at]);
-        (size != 0 || !self.filled)
-            && self.beside.iter().all(|other| facing(other).is_none_or(|own| own == 1 || size == 1 || own == size))
-            && self.within.iter().all(|other| facing(other).is_some_and(|own| size == 1 || own == size))
-    }
-
-    pub fn allows(&self, shape: &[usize]) -> bool {
-        let demanded = |sizes: &Vec<Option<usize>>| {
-            sizes.len() == shape.len() && sizes.iter().zip(shape).all(|(own, size)| own.is_none_or(|own| own == *size))
-        };
-        self.demanded.iter().all(demanded)
-            && shape.iter().enumerate().all(|(axis, &size)| self.allows_size(shape.len(), axis, size))
-    }
-}
 
 impl Generator<'_> {
     /// Adds to `want` what the next operand of `call` must be.
@@ -107,9 +86,9 @@ impl Generator<'_> {
             !self.problem.rule.variables.contains(&var)
                 || matches!(self.names.get(&var), Some(Bound::Tensor(_) | Bound::Attr(_)))
         };
-        names_in(value).into_iter().all(is_bound).then_some(())?;
+        value.names().into_iter().all(is_bound).then_some(())?;
         let value = self.evaluate(Scope::of(self.problem.rule.key), value)?.attr().ok()?;
-        let number = value.as_float().or(value.as_int().map(|whole| whole as f64))?;
+        let number = value.as_number()?;
         (number != 0.0 || !self.problem.is_exact()).then_some(value)
     }
 
@@ -126,75 +105,4 @@ impl Generator<'_> {
         }
         false
     }
-}
-
-fn conjuncts(expr: &Expr) -> Vec<&Expr> {
-    match &expr.kind {
-        ExprKind::Binary(Operator::And, a, b) => [conjuncts(a), conjuncts(b)].concat(),
-        _ => vec![expr],
-    }
-}
-
-fn names_in(expr: &Expr) -> Vec<Name> {
-    let own = if let ExprKind::Path(path) = &expr.kind { Some(path.parts[0]) } else { None };
-    own.into_iter().chain(expr.children().into_iter().flat_map(names_in)).collect()
-}
-
-/// The names that the matcher binds to lists, and a draft to one item at a time.
-fn collect_lists(pattern: &Pattern, found: &mut Vec<Var>) {
-    match pattern {
-        Pattern::Bind(var, inner) => {
-            found.extend(inner.is_all_results().then_some(*var));
-            collect_lists(inner, found);
-        }
-        Pattern::Typed(inner, _) => collect_lists(inner, found),
-        Pattern::Terms(_, parts, _) | Pattern::Alternatives(parts) => {
-            parts.iter().for_each(|part| collect_lists(part, found));
-        }
-        Pattern::Op(op) => {
-            for operand in &op.operands {
-                if let Operand::Run { each, .. } = operand {
-                    found.extend(&each.own);
-                }
-                operand.pattern().into_iter().for_each(|inner| collect_lists(inner, found));
-            }
-        }
-        Pattern::Any | Pattern::Number(..) | Pattern::Elements(..) => {}
-    }
-}
-
-/// Each `splat(name) == value` among the conditions, where `value` uses none of the `ignored` words.
-pub fn fills<'r>(library: &Library, rule: &'r Rule, ignored: &[&str]) -> Vec<(Var, &'r Expr)> {
-    let fill = |(part, _): (&'r Expr, _)| {
-        let ExprKind::Binary(Operator::Eq, call, value) = &part.kind else { return None };
-        let ExprKind::Call(callee, arguments) = &call.kind else { return None };
-        let [Argument::Positional(constant)] = &arguments[..] else { return None };
-        (callee.as_name()? == "splat" && !reads(library, rule.key, value, ignored)).then_some(())?;
-        Some((Scope::of(rule.key).var(constant.as_name()?), &**value))
-    };
-    early_conditions(rule).into_iter().filter_map(fill).collect()
-}
-
-/// The parts of the rule's conditions that can be judged in a draft, each with the names that it needs.
-pub fn early_conditions(rule: &Rule) -> Vec<(&Expr, Vec<Var>)> {
-    let (scope, mut late, mut found) = (Scope::of(rule.key), vec![], vec![]);
-    for root in &rule.roots {
-        if let Root::Siblings(each) = root {
-            late.extend(&each.own);
-        }
-        collect_lists(root.pattern(), &mut late);
-    }
-    for line in &rule.item.statements {
-        match line {
-            Statement::Let(names, _) => late.extend(names.iter().map(|name| scope.var(name.name))),
-            Statement::Guard(condition) => found.extend(conjuncts(condition).into_iter().filter_map(|part| {
-                let mut needs: Vec<Var> = names_in(part).into_iter().map(|name| scope.var(name)).collect();
-                let is_early = needs.iter().all(|var| !late.contains(var));
-                needs.retain(|var| rule.variables.contains(var));
-                (is_early && !needs.is_empty()).then_some((part, needs))
-            })),
-            _ => {}
-        }
-    }
-    found
 }

@@ -5,7 +5,7 @@ use rulec_dsl::pattern::{Meta, Number};
 use rulec_ir::{Attr, Attrs, DType, Dim, Info, Input, Known, Node, Tensor, TensorType, Value};
 
 use super::want::{Outline, Want};
-use super::{Generator, Theme};
+use super::{Aim, Generator, Theme};
 use crate::values::{Flavour, filled};
 
 /// The dtypes that a proof covers.
@@ -14,20 +14,33 @@ pub const ORDINARY: [DType; 13] = {
     [F32, F64, I32, I64, F16, BF16, Bool, U8, I8, I16, U16, U32, U64]
 };
 
-const MAX_ELEMENTS: usize = 4096;
+/// Which sizes are symbols: a bit for each remainder by 8. A 1 mostly stays, as it may be what broadcasts.
+const MOST_SYMBOLS: u8 = 0b1110_1101;
+const SOME_SYMBOLS: [u8; 7] =
+    [0b0000_0100, 0b0000_1000, 0b0001_0100, 0b0001_1000, 0b1111_1101, 0b0000_0010, 0b1111_1111];
 
 impl Generator<'_> {
     pub(super) fn choose_theme(&mut self) -> Option<()> {
         let vocabulary = &self.problem.vocabulary;
         let looks_at_sizes = vocabulary.has_any(&["proven", "is_fixed", "constant", "known"]);
         let of_sizes = vocabulary.has_any(&["known"]) && self.choices.flag("of sizes", 20);
+        let aim = self.walk.aim;
+        let usual =
+            if self.aimed_sizes.is_empty() { vec![(1, 1), (2, 6), (3, 3), (4, 2)] } else { self.aimed_sizes.clone() };
+        let is_symbolic = aim == Aim::Symbols || self.choices.flag("symbolic", if looks_at_sizes { 35 } else { 10 });
+        let symbols = match aim {
+            _ if !is_symbolic && !of_sizes => 0,
+            Aim::Symbols => self.choices.any("symbols", SOME_SYMBOLS)?,
+            _ => MOST_SYMBOLS,
+        };
+        let is_small = matches!(aim, Aim::Deep | Aim::Long);
         self.theme = Theme {
             dtype: self.choices.weighted("dtype", self.dtypes(&Want::any()))?,
-            rank: self.choices.weighted("rank", [(0, 1), (1, 3), (2, 6), (3, 6), (4, 4)])?,
-            sizes: [self.choices.weighted("size", [(1, 1), (2, 6), (3, 3), (4, 2)])?, self.choices.any("size", 1..5)?],
-            uniform: self.choices.flag("uniform", 35),
-            hollow: self.choices.flag("hollow", 15),
-            symbolic: of_sizes || self.choices.flag("symbolic", if looks_at_sizes { 35 } else { 10 }),
+            rank: self.choices.weighted("rank", aim.ranks(vocabulary))?,
+            sizes: [self.choices.weighted("size", usual)?, self.choices.any("size", 1..if is_small { 3 } else { 5 })?],
+            uniform: aim != Aim::Long && self.choices.flag("uniform", if aim == Aim::Deep { 60 } else { 35 }),
+            hollow: aim == Aim::Plain && self.choices.flag("hollow", 15),
+            symbols,
             of_sizes,
         };
         Some(())
@@ -35,7 +48,10 @@ impl Generator<'_> {
 
     /// The dtypes that would do, with their weights.
     fn dtypes(&self, want: &Want) -> Vec<(DType, u32)> {
-        let ordinary = ORDINARY.into_iter().zip([60, 16, 14, 10, 8, 4, 6, 6, 6, 2, 2, 2, 2]);
+        let ordinary = ORDINARY.into_iter().zip(match self.walk.aim {
+            Aim::Long => [30, 2, 8, 8, 16, 6, 10, 14, 14, 6, 4, 1, 1],
+            _ => [60, 16, 14, 10, 12, 4, 6, 6, 6, 2, 2, 2, 2],
+        });
         let rare = !self.choices.exhausts()
             && (want.only_stored && self.problem.is_exact() || !ORDINARY.iter().any(|dtype| want.admits(*dtype)));
         let others = DType::ALL.iter().filter(|dtype| rare && !ORDINARY.contains(dtype) && !dtype.is_complex());
@@ -69,9 +85,16 @@ impl Generator<'_> {
 
     pub(super) fn size(&mut self) -> Option<usize> {
         if self.choices.exhausts() {
-            return self.choices.any("size", self.walk.sizes.iter().copied());
+            return self.choices.any("size", self.walk.each_size());
         }
         let [usual, other] = self.theme.sizes;
+        if !self.aimed_sizes.is_empty() {
+            // Another of the aimed sizes is as likely as one of the small ones, except that two long axes are too much.
+            let (count, weight) = (self.aimed_sizes.len() as u32, if self.theme.uniform { 40 } else { 5 });
+            let others = self.aimed_sizes.iter().map(|&(size, _)| (size, u32::from(self.walk.aim != Aim::Long) * 2));
+            let options = [(1, 3 * count), (2, 3 * count), (other, count), (usual, weight * count)];
+            return self.choices.weighted("size", options.into_iter().chain(others));
+        }
         let weight = if self.theme.uniform { 400 } else { 16 };
         let empty = if self.theme.hollow { (54 + weight) / 5 } else { 1 };
         let options = [(1, 16), (2, 12), (3, 12), (usual, weight), (other, 8), (4, 4), (0, empty), (6, 1), (5, 1)];
@@ -82,7 +105,7 @@ impl Generator<'_> {
     pub(super) fn rank(&mut self) -> Option<usize> {
         match self.choices.exhausts() {
             true => self.choices.any("rank", 0..=self.walk.rank),
-            false if self.choices.flag("own rank", 25) => self.choices.any("rank", 0..=4),
+            false if self.choices.flag("own rank", 25) => self.choices.any("rank", 0..=self.theme.rank.max(4)),
             false => Some(self.theme.rank),
         }
     }
@@ -102,7 +125,7 @@ impl Generator<'_> {
             _ => vec![None; self.rank()?],
         };
         if free && want.broadcasts && self.choices.sometimes("broadcast", 50) {
-            if self.choices.flag("wider", 12) && sizes.len() < 4 {
+            if self.choices.flag("wider", 12) && sizes.len() < self.theme.rank.max(4) {
                 sizes.insert(0, None);
             }
             for size in &mut sizes {
@@ -113,19 +136,36 @@ impl Generator<'_> {
                 sizes.drain(..self.choices.any("dropped", 0..=sizes.len())?);
             }
         }
+        if self.walk.aim == Aim::Long {
+            self.lengthen_one_axis(&mut sizes)?;
+        }
         let rank = sizes.len();
         let size = |(axis, size): (usize, Option<usize>)| match size {
             None if self.choices.exhausts() => {
-                let sizes = self.walk.sizes.iter().copied();
+                let sizes = self.walk.each_size();
                 self.choices.any("size", sizes.filter(|&size| want.allows_size(rank, axis, size)))
             }
             _ => size.or_else(|| self.size()),
         };
         let shape: Vec<usize> = sizes.into_iter().enumerate().map(size).collect::<Option<_>>()?;
-        if Tensor::count(&shape).is_none_or(|count| count > MAX_ELEMENTS) {
+        if Tensor::count(&shape).is_none_or(|count| count > self.walk.aim.most_elements()) {
+            self.is_too_large = true;
             return self.unbounded().and(None);
         }
         Some(shape)
+    }
+
+    /// Fills in the open sizes so that the shape has one long axis. A second would use up the work of many instances.
+    fn lengthen_one_axis(&mut self, sizes: &mut Outline) -> Option<()> {
+        let long = self.theme.sizes[0];
+        let open: Vec<usize> = (0..sizes.len()).filter(|&axis| sizes[axis].is_none()).collect();
+        let is_wanted = sizes.iter().flatten().all(|&size| size < long) && !self.choices.flag("short", 10);
+        let chosen = if is_wanted { self.choices.any("long axis", open.iter().copied()) } else { None };
+        for axis in open {
+            sizes[axis] =
+                Some(if chosen == Some(axis) { long } else { self.choices.weighted("size", [(1, 2), (2, 1)])? });
+        }
+        Some(())
     }
 
     fn input(&mut self, dtype: DType, shape: &[usize], constant: bool) -> Value {
@@ -135,7 +175,7 @@ impl Generator<'_> {
 
     /// The shape of a new input, which is no constant once sizes are symbols.
     pub(super) fn computed_sizes(&mut self, sizes: &[usize]) -> Option<Value> {
-        Tensor::count(sizes).filter(|&count| count <= MAX_ELEMENTS)?;
+        Tensor::count(sizes).filter(|&count| count <= self.walk.aim.most_elements())?;
         let source = self.input(DType::F32, sizes, false);
         Some(self.add(Node::new("onnx.Shape".into(), Attrs::default(), vec![Some(source)], vec![]))?.0.result(0))
     }
@@ -173,7 +213,13 @@ impl Generator<'_> {
         // An empty sum hides an infinity or a NaN, which the right side may let out.
         let is_empty = |input: &Input| input.declared.dims().contains(&Dim::ZERO);
         let special = if self.builder.graph.inputs.iter().any(is_empty) { 60 } else { 3 };
-        let flavour = self.choices.weighted("flavour", Flavour::ALL.into_iter().zip([10, 10, 3, 2, special, 1, 1]))?;
+        let weights = match self.walk.aim {
+            // The error of a lossy rule is measured on ordinary weights.
+            _ if self.problem.is_lossy() => [10, 10, 0, 0, 0, 0, 0, 10, 0, 0],
+            Aim::Long => [5, 5, 2, 0, 0, 0, 0, 5, 10, 0],
+            _ => [8, 10, 3, 2, special, 1, 1, 5, 1, 1],
+        };
+        let flavour = self.choices.weighted("flavour", Flavour::ALL.into_iter().zip(weights))?;
         let mut random = Rng::with_seed(self.choices.place ^ self.choices.any("seed", 0..64)?);
         self.problem.values().tensor(dtype, shape, flavour, &mut random)
     }
@@ -189,7 +235,7 @@ impl Generator<'_> {
         let tensor = match number {
             Number::Exactly(Attr::Bool(flag)) => filled(dtype, &shape, f64::from(*flag))?,
             Number::Exactly(attr) => {
-                let value = attr.as_float().or(attr.as_int().map(|whole| whole as f64))?;
+                let value = attr.as_number()?;
                 let either_sign = value == 0.0 && dtype.is_float() && !self.problem.is_exact();
                 match attr.as_int() {
                     _ if either_sign && self.choices.flag("negative zero", 10) => filled(dtype, &shape, -0.0)?,
@@ -198,7 +244,7 @@ impl Generator<'_> {
                 }
             }
             Number::Near { value, unit } => {
-                self.limit(|| "each `~c` as written, and good to its last digit".into());
+                self.scope(|| "each `~c` as written, and good to its last digit".into());
                 self.approximate.push((filled(dtype, &shape, *value)?, *unit));
                 filled(dtype, &shape, *value)?
             }

@@ -3,21 +3,10 @@
 use rulec_dsl::ast::Expr;
 use rulec_dsl::pattern::{Meta, TypePattern};
 use rulec_dsl::{Interpreter, Scope, Val};
-use rulec_ir::{Attr, Attrs, Graph, Name, Value};
+use rulec_ir::{Attr, Graph};
 
-use super::Generator;
 use super::want::Want;
-
-#[derive(Clone)]
-pub enum Bound {
-    /// A tensor that is being built.
-    Pending,
-    Tensor(Value),
-    Attr(Attr),
-    Attrs(Attrs),
-    Op(Name),
-    List(Vec<Option<Bound>>),
-}
+use super::{Bound, Generator};
 
 impl Generator<'_> {
     /// The one value that `meta` can match, if that is settled.
@@ -97,7 +86,8 @@ impl Generator<'_> {
             Some(Meta::List(items, run)) => {
                 let mut sizes: Vec<_> = items.iter().map(|item| size(&self.settled(item)?)).collect();
                 if let Some(run) = *run {
-                    let length = self.choices.any("run of sizes", 0..=self.walk.rank)?;
+                    let length =
+                        self.choices.any("run of sizes", 0..=self.walk.rank.max(self.theme.rank.saturating_sub(1)))?;
                     sizes.splice(run..=run, vec![None; length]);
                 }
                 sizes

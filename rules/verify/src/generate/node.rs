@@ -4,47 +4,17 @@ use std::sync::Arc;
 
 use rulec_dsl::ast::{Arity, OpItem, Param};
 use rulec_dsl::pattern::{Each, Meta, Number, OpPattern, Operand, Ops, Pattern, Results};
-use rulec_dsl::{Form, Instance, ItemKey, Kind, Setting};
+use rulec_dsl::{Form, Instance, Kind, Setting};
 use rulec_ir::{Attr, Attrs, DType, Name, Node, NodeId, Tensor, Type, Value};
 
-use super::names::Bound;
+use super::call::Call;
 use super::settings::is_flag;
 use super::want::Want;
-use super::{BOUND, Generator};
-use crate::general::{is_only_a_shape, is_pointwise};
+use super::{BOUND, Bound, Generator, LimitKind};
+use crate::general::is_pointwise;
 
-/// Larger results would only slow the search down.
-const MAX_RESULT: usize = 1 << 14;
-
-/// A node in the making.
-pub struct Call<'a> {
-    pub key: ItemKey,
-    pub op: &'a OpItem,
-    pub pattern: &'a OpPattern,
-    pub operands: Vec<Option<Value>>,
-    /// Attributes, and operands that are taken by value.
-    pub settings: Attrs,
-    /// Those of them that might have been left out.
-    given: Vec<Name>,
-}
-
-impl Call<'_> {
-    pub fn short_name(&self) -> &'static str {
-        self.key.name.as_str().strip_prefix("onnx.").unwrap_or_default()
-    }
-
-    pub fn is(&self, name: &str) -> bool {
-        self.short_name() == name
-    }
-
-    pub fn int(&self, name: &str) -> Option<i64> {
-        self.settings.get(name)?.as_int()
-    }
-
-    pub fn length(&self, name: &str) -> Option<usize> {
-        Some(self.settings.get(name)?.as_list()?.len())
-    }
-}
+/// How many times more elements a result may have than an operand. Larger ones would only slow the search down.
+const MAX_GROWTH: usize = 4;
 
 /// What stands at one position among the operands.
 #[derive(Clone, Copy)]
@@ -53,13 +23,6 @@ enum Slot<'a> {
     One(&'a Pattern),
     Item(&'a Each, usize),
     Results(&'a Pattern),
-}
-
-fn core_of(pattern: &Pattern) -> &Pattern {
-    match pattern {
-        Pattern::Bind(_, inner) | Pattern::Typed(inner, _) => core_of(inner),
-        _ => pattern,
-    }
 }
 
 fn tensor_of(attr: &Attr) -> Option<Tensor> {
@@ -71,18 +34,20 @@ fn tensor_of(attr: &Attr) -> Option<Tensor> {
     if let Attr::Bool(flag) = attr {
         return Tensor::scalar(u8::from(*flag)).cast(DType::Bool).ok();
     }
-    let float = |item: &Attr| item.as_float().or(item.as_int().map(|whole| whole as f64)).map(|value| value as f32);
+    let float = |item: &Attr| item.as_number().map(|value| value as f32);
     Some(Tensor::new(shape, items.iter().map(float).collect::<Option<Vec<_>>>()?))
 }
 
 impl<'a> Generator<'a> {
     pub(super) fn add(&mut self, node: Node) -> Option<(NodeId, Arc<Instance>)> {
         let (id, instance) = self.builder.add(node).ok()?;
+        let most = MAX_GROWTH * self.walk.aim.most_elements();
         let size = |ty: &Type| Tensor::count(&ty.as_tensor()?.fixed_shape()?);
-        if instance.is_blocked() || instance.results.iter().any(|info| size(&info.ty).is_none_or(|n| n > MAX_RESULT)) {
+        if instance.is_blocked() || instance.results.iter().any(|info| size(&info.ty).is_none_or(|n| n > most)) {
+            self.is_too_large |= !instance.is_blocked();
             // Nothing is known of such a node, so a full walk may not pass over it.
             self.unbounded().filter(|()| !instance.is_blocked())?;
-            instance.results.iter().all(|info| size(&info.ty).is_none_or(|n| n <= MAX_RESULT)).then_some(())?;
+            instance.results.iter().all(|info| size(&info.ty).is_none_or(|n| n <= most)).then_some(())?;
         }
         let too_deep = instance.results.iter().any(|info| info.ty.dims().len() > self.walk.rank);
         (!(too_deep && self.choices.exhausts())).then_some((id, instance))
@@ -122,9 +87,13 @@ impl<'a> Generator<'a> {
                     let others = slots.len() + later.len() - runs;
                     let count = if variadic {
                         let most = self.walk.run;
-                        self.limit(|| format!("runs of up to {most} operands in all"));
+                        self.note_limit(LimitKind::Runs, || format!("runs of up to {most} operands in all"));
                         let room = if self.choices.exhausts() { most.saturating_sub(self.run_items) } else { most };
-                        let count = self.choices.weighted("run", (0..=room).zip([4, 5, 4, 1]).skip(*least))?;
+                        let usual = (0..=room).zip([4, 5, 4].into_iter().chain(std::iter::repeat(1))).skip(*least);
+                        // Where there are several runs, one long one is enough.
+                        let is_long = self.run_items < 4 && (runs == 0 || self.choices.sometimes("long run", 50));
+                        let aimed = if is_long { self.aimed_count("run", *least) } else { None };
+                        let count = aimed.or_else(|| self.choices.weighted("run", usual))?;
                         self.run_items += count;
                         count
                     } else {
@@ -225,7 +194,7 @@ impl<'a> Generator<'a> {
             Slot::Item(each, row) => vec![Some(self.item(each, row, want)?)],
             Slot::Results(pattern) => {
                 let first = self.pattern(pattern, want)?;
-                self.builder.results(first.node).into_iter().map(Some).collect()
+                self.builder.graph.results(first.node).into_iter().map(Some).collect()
             }
         })
     }
@@ -273,17 +242,13 @@ impl<'a> Generator<'a> {
             names.extend(if let Pattern::Bind(var, _) = inner { Some(*var) } else { None });
             inner = next;
         }
-        let (library, rule) = (self.problem.library, self.problem.rule);
-        if self.walk.pointwise && !names.iter().all(|var| var.frame == 0 && is_only_a_shape(library, rule, var.name)) {
+        if self.walk.pointwise {
             self.unbounded()?;
         }
         let is_bound = names.iter().any(|var| matches!(self.names.get(var), Some(Bound::Tensor(_))));
-        let value = match core_of(pattern) {
+        let value = match inner {
             Pattern::Any if !is_bound => self.setting(call, param, &Meta::Any, want)?,
             Pattern::Elements(meta, _) => {
-                if self.walk.pointwise {
-                    self.unbounded()?;
-                }
                 let value = self.settled(meta).or_else(|| self.setting(call, param, meta, want))?;
                 self.unify(meta, &value);
                 value
@@ -310,7 +275,7 @@ impl<'a> Generator<'a> {
         call.settings.set(param.name.name, value.clone());
         let sizes: Option<Vec<usize>> =
             value.as_list().and_then(|items| items.iter().map(|item| item.as_dim()?.as_usize()).collect());
-        let operand = match sizes.filter(|_| self.theme.symbolic && Kind::of(param) == Kind::Dims) {
+        let operand = match sizes.filter(|_| self.theme.symbols != 0 && Kind::of(param) == Kind::Dims) {
             Some(sizes) if self.choices.flag("computed", 75) => self.computed_sizes(&sizes)?,
             _ => self.builder.graph.add_constant(tensor_of(&value)?),
         };
@@ -364,7 +329,9 @@ impl<'a> Generator<'a> {
         }
         let index = if let Results::One(index) = &pattern.results { self.settled(index) } else { None };
         let count = match index.and_then(|index| index.as_int()) {
-            _ if even => self.unbounded().and_then(|()| self.choices.any("parts", 1..=BOUND))?,
+            _ if even => self
+                .unbounded()
+                .and_then(|()| self.aimed_count("parts", 1).or_else(|| self.choices.any("parts", 1..=BOUND)))?,
             _ if call.op.has_variadic_results() => 0,
             Some(0) => 0,
             _ => call.op.results.len(),

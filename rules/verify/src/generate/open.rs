@@ -6,7 +6,7 @@ use rulec_dsl::pattern::Meta;
 use rulec_ir::{Attr, DType, Name, NodeId};
 
 use super::Generator;
-use super::node::Call;
+use super::call::Call;
 use super::want::Want;
 use crate::flow::{Uses, uses};
 use crate::general::{keeps_fill, op_reads_elements};

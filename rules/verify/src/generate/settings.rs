@@ -1,12 +1,12 @@
 //! Values for attributes, and for operands that are taken by value.
 
 use itertools::Itertools;
-use rulec_dsl::Kind;
 use rulec_dsl::ast::Param;
 use rulec_dsl::pattern::Meta;
+use rulec_dsl::{Kind, Trait};
 use rulec_ir::{Attr, Graph, Region, Type};
 
-use super::node::Call;
+use super::call::Call;
 use super::want::Want;
 use super::{BOUND, Generator};
 use crate::vocabulary::Vocabulary;
@@ -73,7 +73,8 @@ impl Generator<'_> {
     pub(super) fn integer(&mut self) -> Option<i64> {
         let plain = [(0, 8), (1, 8), (2, 6), (3, 3), (-1, 3), (4, 1), (-2, 1)];
         let own = self.problem.vocabulary.integers.iter().filter(|own| **own <= 1024).map(|&own| (own, 1));
-        self.choices.weighted("integer", plain.into_iter().chain(own))
+        let aimed = self.aimed_sizes.iter().filter(|(size, _)| *size <= 1024).map(|&(size, _)| (size as i64, 2));
+        self.choices.weighted("integer", plain.into_iter().chain(own).chain(aimed))
     }
 
     fn float(&mut self, name: &str) -> Option<f64> {
@@ -113,8 +114,8 @@ impl Generator<'_> {
         }
         let shape = self.operand_shape(call, 0).unwrap_or_default();
         // The axes of these count in the first operand. Those of other ops may count in another.
-        let is_plain = call.op.has_trait("movement")
-            || call.op.has_trait("reduction")
+        let is_plain = call.op.has_trait(Trait::Movement)
+            || call.op.has_trait(Trait::Reduction)
             || call.op.operands.len() == 1
             || call.is("Pad")
             || call.short_name().ends_with("Normalization");
@@ -122,7 +123,7 @@ impl Generator<'_> {
         Some(match kind {
             Kind::Bool => Attr::Bool(self.choices.flag("flag", 50)),
             Kind::Int if FLAGS.contains(&name) => {
-                self.limit(|| format!("`{name}` 0 or 1"));
+                self.scope(|| format!("`{name}` 0 or 1"));
                 Attr::int(self.choices.weighted("flag", [(0, 8), (1, 8), (2, u32::from(!self.choices.exhausts()))])?)
             }
             Kind::Int if call.is("Flatten") => Attr::int(self.choices.any("axis", -(rank as i64)..=rank as i64)?),
@@ -143,7 +144,7 @@ impl Generator<'_> {
                 let read = || Vocabulary::of(self.problem.library, call.key).strings;
                 let own = self.problem.strings.borrow_mut().entry(call.key).or_insert_with(read).clone();
                 let strings = own.iter().chain(&self.problem.vocabulary.strings).unique().collect_vec();
-                self.limit(|| format!("`{name}` {}", strings.iter().map(|text| format!("{text:?}")).join(" or ")));
+                self.scope(|| format!("`{name}` {}", strings.iter().map(|text| format!("{text:?}")).join(" or ")));
                 Attr::Str(self.choices.any("string", strings)?.as_str().into())
             }
             Kind::Ints | Kind::Dims => Attr::ints(self.sizes(call, name, &shape, result)?),
@@ -180,12 +181,12 @@ impl Generator<'_> {
     fn axes(&mut self, call: &Call, name: &str, shape: &[usize], rank: usize, result: &Want) -> Option<Vec<usize>> {
         let mut free: Vec<usize> = (0..rank).filter(|&axis| !call.is("Squeeze") || shape[axis] == 1).collect();
         let exhausts = self.choices.exhausts();
-        let weights = (0..=4).zip([1, 10, 5, 2, 1]);
+        let weights = (0..).zip([1, 10, 5, 2].into_iter().chain(std::iter::repeat(1)));
         let count = match call.length("starts").or(call.length("pads").map(|length| length / 2)) {
             _ if name == "perm" => rank,
             Some(count) => count,
             None if call.is("Unsqueeze") => {
-                let room = if exhausts { self.walk.rank } else { 5 }.checked_sub(rank)?;
+                let room = if exhausts { self.walk.rank } else { self.theme.rank.max(4) + 1 }.checked_sub(rank)?;
                 let wanted = result.demanded.as_ref().and_then(|sizes| sizes.len().checked_sub(rank));
                 let count = wanted.or_else(|| self.choices.weighted("count", weights.take(room + 1)))?;
                 free.extend(rank..rank + count);
@@ -198,6 +199,15 @@ impl Generator<'_> {
         }
         if name != "perm" && self.choices.sometimes("last axes", 25) {
             return Some(free.split_off(free.len().checked_sub(count)?));
+        }
+        // A rule that looks at a few axes of a long permutation is tried on one that differs in a few others.
+        if name == "perm" && rank > 3 && self.choices.sometimes("near identity", 50) {
+            if self.choices.flag("last two", 50) {
+                free.swap(rank - 2, rank - 1);
+            }
+            let [a, b] = [self.choices.any("swapped", 0..rank)?, self.choices.any("swapped", 0..rank)?];
+            free.swap(a, b);
+            return Some(free);
         }
         (0..count).map(|_| Some(free.remove(self.choices.any("axis", 0..free.len())?))).collect()
     }

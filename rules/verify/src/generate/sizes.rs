@@ -2,12 +2,19 @@
 
 use rulec_ir::{Attr, Tensor};
 
-use super::node::Call;
+use super::Generator;
+use super::call::Call;
 use super::want::{Outline, Want};
-use super::{BOUND, Generator};
 
 fn signed(sizes: Vec<usize>) -> Vec<i64> {
     sizes.into_iter().map(|size| size as i64).collect()
+}
+
+/// The divisors of a number, from the least.
+fn factors(number: usize) -> impl Iterator<Item = usize> {
+    let small = (1..=number.isqrt()).filter(move |factor| number.is_multiple_of(*factor));
+    let large = small.clone().rev().map(move |factor| number / factor).filter(move |factor| factor * factor != number);
+    small.chain(large)
 }
 
 impl Generator<'_> {
@@ -23,10 +30,15 @@ impl Generator<'_> {
                 return self.parts(shape[axis as usize]);
             }
             ("Tile", _) => {
-                self.limit(|| format!("up to {BOUND} repeats"));
+                let most = self.walk.parts;
+                self.limit(|| format!("up to {most} repeats"));
+                let counts = (1..=most).zip([12, 4].into_iter().chain(std::iter::repeat(2))).chain([(0, 1)]);
+                let counts = self.walk.aim.counts(&self.problem.vocabulary).unwrap_or_else(|| counts.collect());
                 return shape
                     .iter()
-                    .map(|_| self.choices.weighted("repeat", [(1, 12), (2, 4), (3, 2), (0, 1)]))
+                    .map(|_| {
+                        self.choices.weighted("repeat", counts.iter().map(|&(count, weight)| (count as i64, weight)))
+                    })
                     .collect();
             }
             _ => self.unbounded()?,
@@ -62,15 +74,27 @@ impl Generator<'_> {
                 return (0..length).map(|_| self.integer()).collect();
             }
         };
+        // A range may start or end at any of the sizes that are aimed at.
+        let aimed =
+            self.aimed_sizes.iter().filter(|_| matches!(name, "starts" | "ends")).map(|&(size, _)| (size as i64, 2));
+        let options: Vec<_> = options.into_iter().chain(aimed).collect();
         (0..length).map(|_| self.choices.weighted("item", options.iter().copied())).collect()
     }
 
     fn parts(&mut self, mut left: usize) -> Option<Vec<i64>> {
-        self.limit(|| format!("up to {BOUND} parts, with their sizes given"));
+        let most = self.walk.parts;
+        self.limit(|| format!("up to {most} parts, with their sizes given"));
+        let usual = (1..=most).map(|count| (count, if count == 2 { 6 } else { 2 }));
+        let count = self.aimed_count("parts", 1).or_else(|| self.choices.weighted("parts", usual))?;
+        if left.is_multiple_of(count) && count > 2 && self.choices.sometimes("equal parts", 40) {
+            return Some(signed(vec![left / count; count]));
+        }
         let mut parts = vec![];
-        for _ in 1..self.choices.weighted("parts", [(1, 2), (2, 6), (3, 2)])? {
-            let weight = |size| if size == 0 || size == left { 1 } else { 6 };
-            let size = self.choices.weighted("part", (0..=left).map(|size| (size, weight(size))))?;
+        for later in (1..count).rev() {
+            // Each of the later parts should have room for an element.
+            let weight = |size| if size == 0 || size + later > left { 1 } else { 6 };
+            let sizes = (0..=left).step_by(1 + left / 64).map(|size| (size, weight(size)));
+            let size = self.choices.weighted("part", sizes)?;
             parts.push(size);
             left -= size;
         }
@@ -79,9 +103,8 @@ impl Generator<'_> {
     }
 
     fn expand_target(&mut self, shape: &[usize], result: &Want) -> Option<Vec<i64>> {
-        if !self.walk.pointwise {
-            self.limit(|| format!("targets of `Expand` with sizes up to {BOUND}"));
-        }
+        let most = self.walk.sizes.1;
+        self.limit(|| format!("targets of `Expand` with sizes up to {most}"));
         let wanted = result.shape().filter(|_| !self.choices.exhausts() && !self.choices.flag("unlike", 15));
         let wanted: Outline = match wanted {
             Some(wanted) => wanted,
@@ -110,6 +133,7 @@ impl Generator<'_> {
         let mut sizes: Outline = match hinted.or(result.demanded.clone()) {
             Some(sizes) => sizes,
             None if self.choices.exhausts() => vec![None; self.rank()?],
+            None if self.theme.rank > 4 && self.choices.flag("deep", 50) => vec![None; self.theme.rank],
             None => vec![None; self.choices.weighted("rank", (0..=5).zip([1, 4, 8, 8, 5, 1]))?],
         };
         // Sizes are dealt from one end, so that those at that end can stay as they are.
@@ -129,7 +153,7 @@ impl Generator<'_> {
                 None | Some(0) => self.size()?,
                 Some(left) => match own.get(step) {
                     Some(&size) if left % size == 0 && self.choices.sometimes("kept", 55) => size,
-                    _ => self.choices.any("factor", (1..=left).filter(|factor| left % factor == 0))?,
+                    _ => self.choices.any("factor", factors(left))?,
                 },
             });
         }

@@ -10,6 +10,7 @@
 
 mod polynomial;
 mod primitive;
+mod query;
 mod smt;
 mod symbolic;
 mod term;
@@ -22,6 +23,7 @@ use rulec_dsl::ast::Numerics;
 use rulec_ir::{DType, Graph, OpError, Tensor, refuse};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use query::Query;
 use smt::Floats;
 use symbolic::{Array, MAX_TERMS, Machine, Symbolic};
 use term::{Excerpt, Id, Op, Term, Terms};
@@ -56,20 +58,6 @@ impl From<Numerics> for Claim {
     }
 }
 
-/// Whether two terms are equal wherever the assumptions are true.
-#[derive(PartialEq, Eq, Hash)]
-struct Query {
-    terms: Vec<Term>,
-    left: Id,
-    right: Id,
-    assumptions: Vec<Id>,
-    over_reals: bool,
-    /// The bits of the claim's slack.
-    slack: u64,
-    /// For each variable, whether it is a constant's, and so taken to be finite over the reals.
-    finite: Vec<bool>,
-}
-
 /// The bits of each variable in a counterexample, or `None` if there is no counterexample.
 type Verdict = Result<Option<Vec<u64>>, OpError>;
 
@@ -93,12 +81,12 @@ impl Solver {
 
     /// The graphs have the same inputs, all of fixed shapes, which stand for all values on which `left` is defined.
     pub(crate) fn equal(&mut self, library: &Library, left: &Graph, right: &Graph, claim: &Claim) -> Answer {
-        self.compare(library, left, right, claim).unwrap_or_else(|error| Answer::Unknown(error.0))
+        self.compare(library, left, right, claim).unwrap_or_else(|error| Answer::Unknown(error.to_string()))
     }
 
     fn compare(&mut self, library: &Library, left: &Graph, right: &Graph, claim: &Claim) -> Result<Answer, OpError> {
         if claim.numerics == Numerics::Lossy {
-            refuse!("a lossy rule promises no equality");
+            refuse!(OpError::Unsupported, "a lossy rule promises no equality");
         }
         if !left.inputs.iter().map(|input| &input.declared).eq(right.inputs.iter().map(|input| &input.declared)) {
             refuse!("the two sides have different inputs");
@@ -136,17 +124,9 @@ impl Solver {
         let mut seen = FxHashSet::default();
         for (a, b) in elements.chain(defined).filter(|&(a, b)| a != b && seen.insert((a, b))) {
             let over_reals = claim.numerics == Numerics::Rounding && terms[a].dtype.is_float();
-            let query = |excerpt: Excerpt, left, right, assumptions| {
-                let finite = excerpt.variables.iter().map(|variable| finite.contains(variable)).collect();
-                Query {
-                    terms: excerpt.terms,
-                    left,
-                    right,
-                    assumptions,
-                    over_reals,
-                    slack: claim.slack.to_bits(),
-                    finite,
-                }
+            let query = |Excerpt { terms, variables, .. }, left, right, assumptions| {
+                let finite = variables.iter().map(|variable| finite.contains(variable)).collect();
+                Query { terms, left, right, assumptions, over_reals, slack: claim.slack.to_bits(), finite }
             };
             // What the right side takes over from the left may be any value at all, which makes most queries tiny.
             let mut outline = Excerpt::default();
@@ -192,7 +172,7 @@ impl Query {
         let variables: Vec<&Term> = self.terms.iter().filter(|term| matches!(term.op, Op::Variable(_))).collect();
         let Some(values) = z3.solve(&smt::script(self, floats)?, variables.len())? else { return Ok(None) };
         let read = |(text, variable): (&String, &&Term)| {
-            read_value(text, variable.dtype).ok_or_else(|| OpError(format!("Z3 gave the value {text}")))
+            read_value(text, variable.dtype).ok_or_else(|| OpError::Internal(format!("Z3 gave the value {text}")))
         };
         values.iter().zip(&variables).map(read).collect::<Result<_, _>>().map(Some)
     }
@@ -215,9 +195,11 @@ fn read_value(text: &str, dtype: DType) -> Option<u64> {
 fn variables(graph: &Graph, terms: &mut Terms) -> Result<Vec<Array>, OpError> {
     let array = |input: &rulec_ir::Input| {
         let fixed = input.declared.as_tensor().and_then(|ty| Some((ty.dtype, ty.fixed_shape()?)));
-        let Some((dtype, shape)) = fixed else { refuse!("the input `{}` has no fixed shape", input.name) };
+        let Some((dtype, shape)) = fixed else {
+            refuse!(OpError::Unsupported, "the input `{}` has no fixed shape", input.name)
+        };
         let Some(count) = Tensor::count(&shape).filter(|&count| count <= MAX_TERMS) else {
-            refuse!("the instance is too large to prove");
+            refuse!(OpError::Limit, "the instance is too large to prove");
         };
         let elements = (0..count).map(|_| terms.add(dtype, Op::Variable(terms.len()), vec![])).collect();
         Ok(Array { dtype, shape, elements })

@@ -8,7 +8,7 @@ use num_rational::BigRational;
 use num_traits::{One, Signed, Zero};
 use rulec_ir::{Binary, DType, Unary};
 
-use super::Query;
+use super::query::Query;
 use super::term::{Id, Op, Term, holds, ieee};
 
 const MAX_MONOMIALS: usize = 4096;

@@ -29,11 +29,11 @@ fn taps(
     result: &[usize],
 ) -> Result<Vec<Vec<Option<usize>>>, OpError> {
     if Tensor::count(&[sizes, result].concat()).is_none_or(|count| count > super::symbolic::MAX_TERMS) {
-        refuse!("the window is too large to prove");
+        refuse!(OpError::Limit, "the window is too large to prove");
     }
     let mut positions = vec![vec![Some(0)]];
     for axis in 0..sizes.len() {
-        let Some(low) = window.low[axis].as_int() else { refuse!("the padding is not fixed") };
+        let Some(low) = window.low[axis].as_int() else { refuse!(OpError::Unsupported, "the padding is not fixed") };
         let extend = |outer: Option<usize>, step: usize, tap: usize| {
             let at = step as i128 * window.strides[axis] as i128 + tap as i128 * window.dilations[axis] as i128;
             let at = usize::try_from(at - i128::from(low)).ok().filter(|&at| at < image[axis])?;
@@ -70,8 +70,12 @@ impl Machine<'_> {
             (Core::Bitcast { to }, [x]) if x.dtype.is_int() && to.is_int() => {
                 x.elements.iter().map(|&x| terms.cast(x, *to)).collect()
             }
+            // The division that follows is undefined for 0 in any case.
+            (Core::Divisor, [x]) => Ok(x.elements.clone()),
             (Core::Index { size }, [i]) => {
-                let Some(size) = size.as_int() else { refuse!("the size of an axis is not fixed") };
+                let Some(size) = size.as_int() else {
+                    refuse!(OpError::Unsupported, "the size of an axis is not fixed")
+                };
                 let [low, zero, high] = self.integers([-size, 0, size]);
                 let wrapped = i.elements.iter().map(|&i| {
                     self.require_within(low, i, high);
@@ -110,7 +114,7 @@ impl Machine<'_> {
                 }
                 Ok(results)
             }
-            _ => refuse!("the prover does not model `{}` here", core.encode().0),
+            _ => refuse!(OpError::Unsupported, "the prover does not model `{}` here", core.encode().0),
         }
     }
 
@@ -123,7 +127,9 @@ impl Machine<'_> {
         let ids = |x: &Array| Tensor::new(x.shape.clone(), x.elements.iter().map(|&id| id as u64).collect());
         let operands: Vec<Option<Datum>> = operands.iter().map(|x| Some(ids(x).into())).collect();
         let results = core.eval(&operands, &[], &mut self.evaluator)?;
-        let Some(Datum::Tensor(moved)) = results.first() else { refuse!("moving elements gave no tensor") };
+        let Some(Datum::Tensor(moved)) = results.first() else {
+            refuse!(OpError::Internal, "moving elements gave no tensor")
+        };
         Ok(moved.elements::<u64>().iter().map(|&id| id as Id).collect())
     }
 

@@ -6,7 +6,7 @@ use num_rational::BigRational;
 use num_traits::Signed;
 use rulec_ir::{Binary, Compare, DType, OpError, Unary, refuse};
 
-use super::Query;
+use super::query::Query;
 use super::term::{Op, Term, holds, ieee};
 
 /// What a float is. Integers and bools are bit-vectors.
@@ -61,7 +61,7 @@ impl Encoder<'_> {
             Some(_) if self.floats == Floats::Reals => "Real".into(),
             Some((exponent, significand)) => format!("(_ FloatingPoint {exponent} {significand})"),
             None if dtype.is_int() || dtype == DType::Bool => format!("(_ BitVec {})", width(dtype)),
-            None => refuse!("the prover does not model arithmetic in {dtype}"),
+            None => refuse!(OpError::Unsupported, "the prover does not model arithmetic in {dtype}"),
         })
     }
 
@@ -85,13 +85,13 @@ impl Encoder<'_> {
             _ if !from.is_float() && !dtype.is_float() => integer(term.op, from, dtype, &names),
             _ if self.floats == Floats::Ieee => float(term.op, from, dtype, &names),
             // These tell NaN from numbers, which the reals cannot.
-            _ if !dtype.is_float() => refuse!("a float decides a value of type {dtype}"),
+            _ if !dtype.is_float() => refuse!(OpError::Unsupported, "a float decides a value of type {dtype}"),
             (Op::Constant(_), _) => match term.number().and_then(BigRational::from_float) {
                 Some(value) => {
                     let magnitude = format!("(/ {}.0 {}.0)", value.numer().abs(), value.denom());
                     Some(if value.is_negative() { format!("(- {magnitude})") } else { magnitude })
                 }
-                None => refuse!("a constant is not a real number"),
+                None => refuse!(OpError::Unsupported, "a constant is not a real number"),
             },
             (Op::Cast, [x]) => (holds(dtype, from) || from.is_float() && holds(dtype, self.dtype)).then(|| x.clone()),
             _ => real(term.op, &names).filter(|_| holds(dtype, self.dtype)),

@@ -38,6 +38,8 @@ impl Symbolic {
     }
 }
 
+type Observer<'a> = &'a mut dyn FnMut(&Node, Vec<Symbolic>, &[Symbolic]);
+
 pub struct Machine<'l> {
     library: &'l Library,
     pub evaluator: Evaluator<'l>,
@@ -69,26 +71,31 @@ impl<'l> Machine<'l> {
                 let elements = self.terms.constants(tensor)?;
                 Ok(Array { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), elements })
             }
-            Symbolic::Known(other) => refuse!("the prover has no terms for a value of type {}", other.ty()),
+            Symbolic::Known(other) => {
+                refuse!(OpError::Unsupported, "the prover has no terms for a value of type {}", other.ty())
+            }
         }
     }
 
     /// Runs one side of a rule.
     pub fn side(&mut self, graph: &Graph, inputs: &[Symbolic]) -> Result<Vec<Array>, OpError> {
-        let values = self.values(graph, inputs)?;
-        let read = |value: rulec_ir::Value| &values[value.node.index()][value.index as usize];
+        let mut steps = vec![];
+        let outputs = self.run(graph, inputs, &mut |node, reads, results| {
+            steps.extend(
+                results.first().and_then(|result| result.info().ty.dtype()).map(|dtype| (node.op, reads, dtype)),
+            );
+        })?;
         // A body may rely on what the primitives give in these cases, so only the side's own nodes count.
-        for (id, node) in graph.iter() {
-            let Some(result) = values[id.index()].first().and_then(|result| result.info().ty.dtype()) else { continue };
-            match (node.op.as_str(), &node.operands[..]) {
-                ("onnx.Div" | "onnx.Mod" | "core.div" | "core.rem", [_, Some(divisor)]) if result.is_int() => {
-                    self.require_not_zero(read(*divisor))?;
+        for (op, reads, result) in steps {
+            match (op.as_str(), &reads[..]) {
+                ("onnx.Div" | "onnx.Mod" | "core.div" | "core.rem", [_, divisor]) if result.is_int() => {
+                    self.require_not_zero(divisor)?;
                 }
-                ("onnx.Cast" | "onnx.CastLike" | "core.cast", [Some(x), ..]) => self.require_fit(read(*x), result)?,
+                ("onnx.Cast" | "onnx.CastLike" | "core.cast", [x, ..]) => self.require_fit(x, result)?,
                 _ => {}
             }
         }
-        graph.output_values().map(|value| self.array(read(value))).collect()
+        outputs.iter().map(|output| self.array(output)).collect()
     }
 
     fn require_not_zero(&mut self, divisor: &Symbolic) -> Result<(), OpError> {
@@ -121,29 +128,24 @@ impl<'l> Machine<'l> {
         self.conditions.push(self.terms.binary(Binary::And, above, below));
     }
 
-    /// The results of every node.
-    fn values(&mut self, graph: &Graph, inputs: &[Symbolic]) -> Result<Vec<Vec<Symbolic>>, OpError> {
+    /// `observe` sees each node with its reads and its results.
+    fn run(&mut self, graph: &Graph, inputs: &[Symbolic], observe: Observer) -> Result<Vec<Symbolic>, OpError> {
         if inputs.len() != graph.inputs.len() {
             refuse!("a graph with {} inputs was given {}", graph.inputs.len(), inputs.len());
         }
-        let mut values: Vec<Vec<Symbolic>> = vec![vec![]; graph.nodes.len()];
-        for (input, value) in graph.inputs.iter().zip(inputs) {
-            values[input.value.node.index()] = vec![value.clone()];
-        }
-        for (id, node) in graph.iter().filter(|(_, node)| !node.is_input()) {
-            let reads: Vec<Symbolic> =
-                node.reads().map(|value| values[value.node.index()][value.index as usize].clone()).collect();
-            values[id.index()] = self.node(graph, node, &reads)?;
-            if values[id.index()].len() < node.results.len() {
+        graph.interpret(inputs, |node, reads| {
+            let results = self.node(graph, node, &reads)?;
+            if results.len() < node.results.len() {
                 refuse!("`{}` gives too few results", node.op);
             }
-        }
-        Ok(values)
+            observe(node, reads, &results);
+            Ok(results)
+        })
     }
 
     fn node(&mut self, graph: &Graph, node: &Node, reads: &[Symbolic]) -> Result<Vec<Symbolic>, OpError> {
         if node.effect {
-            refuse!("`{}` has an effect", node.op);
+            refuse!(OpError::Unsupported, "`{}` has an effect", node.op);
         }
         let is_marker = |value: f64| self.markers.iter().any(|(marker, _)| *marker == value);
         let floats = node.as_constant().filter(|tensor| !self.markers.is_empty() && tensor.dtype().is_float());
@@ -162,8 +164,7 @@ impl<'l> Machine<'l> {
         if let Some(data) = reads.iter().map(Symbolic::known).collect::<Option<_>>().filter(|_| !is_marked) {
             return Ok(self.evaluator.node(node, data, &Bindings::new())?.into_iter().map(Symbolic::Known).collect());
         }
-        let mut rest = reads.iter();
-        let operands: Vec<Option<&Symbolic>> = node.operands.iter().map(|at| at.and_then(|_| rest.next())).collect();
+        let (operands, captures) = node.split_reads(reads);
         // Typing has made the same call already, if this one says as much about what is constant.
         let info = |own: &Symbolic, at: rulec_ir::Value| {
             let info = own.info();
@@ -173,29 +174,28 @@ impl<'l> Machine<'l> {
             op: node.op,
             attrs: node.attrs.clone(),
             operands: operands.iter().zip(&node.operands).map(|(own, at)| Some(info((*own)?, (*at)?))).collect(),
-            captures: rest.map(Symbolic::info).collect(),
+            captures: captures.into_iter().map(Symbolic::info).collect(),
             results: Some(node.results.len()),
         };
         let instance = self.library.instantiate_with(call, |at| operands[at]?.known()?.as_tensor().cloned())?;
         match &instance.form {
-            Form::Body(body) => {
-                let values = self.values(body, reads)?;
-                Ok(body.output_values().map(|at| values[at.node.index()][at.index as usize].clone()).collect())
-            }
+            Form::Body(body) => self.run(body, reads, &mut |_, _, _| {}),
             Form::Primitive(core) => {
                 let ty = instance.results.first().and_then(|info| info.ty.as_tensor());
                 let Some((dtype, shape)) = ty.and_then(|ty| Some((ty.dtype, ty.fixed_shape()?))) else {
-                    refuse!("the size of the result of `{}` depends on data", node.op);
+                    refuse!(OpError::Unsupported, "the size of the result of `{}` depends on data", node.op);
                 };
                 if Tensor::count(&shape).is_none_or(|count| count + self.terms.len() > MAX_TERMS) {
-                    refuse!("the instance is too large to prove");
+                    refuse!(OpError::Limit, "the instance is too large to prove");
                 }
                 let arrays = reads.iter().map(|read| self.array(read)).collect::<Result<Vec<_>, _>>()?;
                 let elements = self.primitive(core, &arrays, &shape)?;
                 Ok(vec![Symbolic::Terms(Array { dtype, shape, elements })])
             }
-            Form::Blocked(_) => refuse!("the body of `{}` depends on the value of an input", node.op),
-            Form::Native(_) | Form::Opaque => refuse!("`{}` has no body", node.op),
+            Form::Blocked(_) => {
+                refuse!(OpError::Unsupported, "the body of `{}` depends on the value of an input", node.op)
+            }
+            Form::Native(_) | Form::Opaque => refuse!(OpError::Unsupported, "`{}` has no body", node.op),
         }
     }
 }

@@ -97,7 +97,7 @@ impl Terms {
     pub fn constants(&mut self, tensor: &Tensor) -> Result<Vec<Id>, OpError> {
         let dtype = tensor.dtype();
         if dtype == DType::String || dtype.is_complex() {
-            refuse!("the prover has no {dtype} constants");
+            refuse!(OpError::Unsupported, "the prover has no {dtype} constants");
         }
         Ok(tensor.bytes().chunks(dtype.size()).map(|one| self.add(dtype, Op::Constant(bits(one)), vec![])).collect())
     }
@@ -188,7 +188,9 @@ impl Terms {
         let from = self[x].dtype;
         match (self[x].op, &self[x].arguments[..]) {
             _ if from == to => Ok(x),
-            _ if from == DType::String => refuse!("the prover cannot tell which strings are numbers"),
+            _ if from == DType::String => {
+                refuse!(OpError::Unsupported, "the prover cannot tell which strings are numbers")
+            }
             (Op::Constant(bits), _) => Ok(self.constants(&scalar(from, bits)?.cast(to)?)?[0]),
             // A cast goes by the value alone, so one before it that keeps every value makes no difference.
             (Op::Cast, &[inner]) if keeps_values(self[inner].dtype, from) && (ieee(to).is_some() || !to.is_float()) => {

@@ -20,7 +20,7 @@ impl Bench {
         let key = self.library.items(file).find(|key| key.kind == ItemKind::Test).unwrap();
         let Item::Test(test) = self.library.parse(key).unwrap() else { unreachable!() };
         [&test.graph.result, test.expected.as_ref().unwrap()].map(|result| {
-            self.library.build_graph(key, &test.graph, result, None).unwrap_or_else(|error| panic!("{text}: {error}"))
+            self.library.build_graph(key, &test.graph, result).unwrap_or_else(|error| panic!("{text}: {error}"))
         })
     }
 

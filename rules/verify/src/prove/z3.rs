@@ -52,13 +52,13 @@ impl Z3 {
         if let Some(fresh) = Z3::start() {
             *self = fresh;
         }
-        refuse!("Z3 stopped answering")
+        refuse!(OpError::Internal, "Z3 stopped answering")
     }
 
     /// `None` if the script is unsatisfiable; else the values of `v0`, `v1` and so on.
     pub fn solve(&mut self, script: &str, variables: usize) -> Result<Option<Vec<String>>, OpError> {
         if self.queries == QUERIES_PER_PROCESS {
-            *self = Z3::start().ok_or_else(|| OpError("Z3 did not start again".into()))?;
+            *self = Z3::start().ok_or_else(|| OpError::Internal("Z3 did not start again".into()))?;
         }
         self.queries += 1;
         // With no `push`, Z3 may use its bit-blasting tactics, and earlier queries have no bearing on this one.
@@ -71,9 +71,9 @@ impl Z3 {
                 values.collect::<Result<_, _>>().map(Some)
             }
             reply if reply == "unknown" || reply.contains("resource") || reply.contains("canceled") => {
-                refuse!("Z3 found no answer within its resource limit")
+                refuse!(OpError::Limit, "Z3 found no answer within its resource limit")
             }
-            reply => refuse!("Z3 answered {reply}"),
+            reply => refuse!(OpError::Internal, "Z3 answered {reply}"),
         }
     }
 }

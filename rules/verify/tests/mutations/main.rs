@@ -11,7 +11,7 @@ use std::thread;
 use rulec_dsl::ast::{Item, Numerics};
 use rulec_dsl::{ItemKind, Library};
 use rulec_optimize::run_test;
-use rulec_verify::{Effort, Solver, Verdict, verify};
+use rulec_verify::{Bounds, Effort, Solver, Verdict, verify};
 
 use mutant::Mutant;
 
@@ -36,7 +36,10 @@ fn judge(mutant: &Mutant) -> Outcome {
     let (rule, listed) = (library.rule(key).unwrap(), EQUIVALENT.lines().any(|line| line == mutant.title));
     let mut solver = if listed { None } else { Solver::start() };
     let mut tests = library.items(key.file).filter(|item| item.kind == ItemKind::Test);
-    let outcome = match (verify(&library, &rule, Effort::FULL, solver.as_mut()), listed) {
+    let outcome = match (
+        verify(&library, &rule, Effort::FULL, solver.as_mut().map(|solver| (solver, Bounds::default()))),
+        listed,
+    ) {
         (Verdict::Refuted { .. }, false) => Outcome::Caught,
         (Verdict::Refuted { .. }, true) => Outcome::Misjudged,
         (Verdict::Unknown { .. }, _) => Outcome::Dead,

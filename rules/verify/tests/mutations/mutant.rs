@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 use rulec_dsl::ast::{Argument, Expr, ExprKind, Item, Operator, Statement};
-use rulec_dsl::{ItemKey, ItemKind, Library, Namespace};
+use rulec_dsl::{ItemKey, ItemKind, Library, Namespace, Trait};
 use rustc_hash::FxBuildHasher;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -110,7 +110,7 @@ impl<'l> Mutator<'l> {
             |key: &ItemKey| key.kind != ItemKind::Op && key.file == self.rule.file && !self.items.contains(key);
         self.items.extend(key.filter(is_new));
         let commutes = key
-            .is_some_and(|key| key.kind == ItemKind::Op && self.library.op_is(key.op_name(), "commutative"))
+            .is_some_and(|key| key.kind == ItemKind::Op && self.library.op_is(key.op_name(), Trait::Commutative))
             || ["min", "max"].contains(&self.source(callee));
         for pair in arguments.windows(2).filter(|_| !commutes) {
             if let [Argument::Positional(a), Argument::Positional(b)] = pair {

@@ -1,0 +1,39 @@
+//! What compiling gives: a plan, and the kernels that it launches.
+
+use rulec_ir::Tensor;
+
+use crate::kernel::Kernel;
+use crate::plan::Plan;
+
+/// All that it takes to run a graph.
+pub struct Compiled {
+    pub plan: Plan,
+    pub kernels: Kernels,
+    /// The graph's stored tensors, shared and not copied.
+    pub constants: Vec<Tensor>,
+}
+
+/// A kernel, which does the tasks `first..end` of a launch. `arguments` holds the launch's arguments in order,
+/// and `scratch` is [`Plan::scratch`] bytes that no other thread uses meanwhile.
+pub type Entry = unsafe extern "C" fn(arguments: *const i64, first: i64, end: i64, scratch: *mut u8);
+
+/// A form that kernels are written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emit {
+    /// For [`MachineCode::load`](crate::MachineCode::load), or a linker.
+    Object,
+    Assembly,
+    /// LLVM IR, after its passes.
+    Llvm,
+}
+
+/// The kernels of a plan, before LLVM has seen them.
+#[derive(Hash)]
+pub struct Kernels(pub(crate) Vec<Kernel>);
+
+impl Kernels {
+    /// The name of a kernel's [`Entry`].
+    pub fn symbol(kernel: usize) -> String {
+        format!("kernel{kernel}")
+    }
+}

@@ -1,0 +1,20 @@
+//! Optimised graphs to launch plans and object code. It starts no thread and touches no file.
+//!
+//! A model is lowered to core ops, and handed to `rulec_codegen`. Most are compiled [whole](compile_whole). The rest are
+//! compiled a [`section`] at a time, with what a run has found out by then.
+
+mod error;
+mod listing;
+mod offload;
+mod refusal;
+pub mod section;
+pub mod standalone;
+mod unsupported;
+mod whole;
+
+pub use error::CompileError;
+pub use listing::listing;
+pub use offload::{offload, request};
+pub use refusal::refusal;
+pub use unsupported::{Unsupported, unsupported};
+pub use whole::{check_supported, compile_whole};

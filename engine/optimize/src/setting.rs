@@ -1,0 +1,65 @@
+//! What the caller chooses, and what the passes see of it.
+
+use std::sync::Arc;
+
+use rulec_dsl::ast::Numerics;
+use rulec_dsl::{File, ItemKey, Library};
+use rulec_ir::Facts;
+use rulec_rules::{Context, Expressible, Referee};
+
+use crate::search::cost::{CostModel, Objective, Profile, Sizes};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// By default `portable` for a file and `native` or `gpu` for a device. `none` runs only the user's unlisted rules.
+    pub pipeline: Option<String>,
+    /// The loosest class of rule that may run.
+    pub numerics: Numerics,
+    pub disabled: Vec<String>,
+    /// The files whose unlisted rules are applied.
+    pub user_files: Vec<File>,
+    /// The size that costs take for a symbol.
+    pub typical: Vec<(String, usize)>,
+    /// Stop after this many of [`crate::Report::steps`].
+    pub budget: Option<usize>,
+    /// The rule to report [`crate::Report::sightings`] of. It is an error if the pipeline does not run it.
+    pub watched: Option<ItemKey>,
+    /// Sees each match before it is applied, and may stop the pipeline.
+    pub referee: Option<Arc<dyn Referee>>,
+}
+
+/// What the result is for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    Cpu,
+    Gpu,
+    File(Expressible<'a>),
+}
+
+/// What every pass works with.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub library: &'a Library,
+    pub purpose: Purpose<'a>,
+    pub sizes: &'a Sizes,
+    pub in_region: bool,
+    pub referee: Option<&'a dyn Referee>,
+}
+
+impl<'a> Setting<'a> {
+    pub fn context(&self, facts: &'a Facts) -> Context<'a> {
+        let expressible = if let Purpose::File(expressible) = self.purpose { Some(expressible) } else { None };
+        Context {
+            library: self.library,
+            facts,
+            expressible,
+            typical: Some(self.sizes.bindings()),
+            referee: self.referee,
+        }
+    }
+
+    pub fn cost_model(&self, objective: Objective) -> CostModel<'a> {
+        let profile = if matches!(self.purpose, Purpose::Gpu) { Profile::GPU } else { Profile::CPU };
+        CostModel::new(self.library, self.sizes, objective, profile)
+    }
+}

@@ -1,0 +1,187 @@
+"""`IOBinding`: inputs and outputs that are attached to a session once, for any number of runs.
+
+A run reads its inputs in place and computes into memory of its own. Only when it has succeeded, and every result fits,
+are the results copied to the bound buffers. So one buffer may be both an input and an output, as a language model's
+`past` and `present` often are, and a run that fails leaves all buffers as they were.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._native import ArgumentError, RunError
+from . import _memory
+from ._devices import OrtDevice
+from ._elements import element_of, plain_element_of
+from ._errors import BoundRunError, Misuse
+from ._metadata import NodeArg
+from ._value import OrtValue, OrtValueVector, checked_value, describe
+
+
+class Bindable(Protocol):
+    """What a binding asks of its session."""
+
+    @property
+    def _gpu(self) -> int | None: ...
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
+
+
+class _Output(NamedTuple):
+    value: OrtValue
+    # Where to put a result that `value` has no room for. There is none if the caller gave the memory.
+    device: OrtDevice | None
+
+
+class SessionIOBinding:
+    """The layer under `IOBinding`, which takes an `OrtDevice` where that takes a device's name and number."""
+
+    def __init__(self, session: Bindable) -> None:
+        self._session = session
+        self._input_names = {port.name for port in session.get_inputs() + session.get_overridable_initializers()}
+        self._inputs: dict[str, OrtValue] = {}
+        self._outputs: dict[str, _Output] = {}
+
+    def bind_input(self, name: str, source: Any, *buffer: Any) -> None:
+        """Takes an array, or a device and then the element type, the shape and the address."""
+        self.bind_ortvalue_input(name, _value_at(source, *buffer) if buffer else OrtValue.ortvalue_from_numpy(source))
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        if name not in self._input_names:
+            raise Misuse(f"the model has no input `{name}`")
+        self._inputs[name] = checked_value(ortvalue)
+
+    def bind_output(self, name: str, device: OrtDevice, *buffer: Any) -> None:
+        """`buffer` is the element type, the shape and the address. Without them, a run allocates the output."""
+        if buffer:
+            self.bind_ortvalue_output(name, _value_at(device, *buffer))
+        else:
+            self._outputs[name] = _Output(OrtValue(None), device)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        checked_value(ortvalue)._writable()
+        self._outputs[name] = _Output(ortvalue, None)
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._outputs.clear()
+
+    def synchronize_inputs(self) -> None:
+        """A run waits for the device before it reads an input."""
+
+    def synchronize_outputs(self) -> None:
+        """A run returns only when its outputs are written."""
+
+    def get_outputs(self) -> OrtValueVector:
+        """In the order in which they were first bound."""
+        return OrtValueVector(output.value for output in self._outputs.values())
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return [copy.deepcopy(value._on_host()) for value in self.get_outputs()]
+
+    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
+        if not self._outputs:
+            raise Misuse("no output is bound")
+        names = list(self._outputs)
+        try:
+            results = run(names, {name: value._on_host() for name, value in self._inputs.items()})
+        except ArgumentError as error:
+            raise Misuse(*error.args) from None
+        except RunError as error:
+            raise BoundRunError(*error.args) from None
+        for (name, (value, device)), result in zip(self._outputs.items(), results, strict=True):
+            if device is None and not _fits(value, result):
+                found = f"a {describe(result)}" if isinstance(result, np.ndarray) else "not a tensor"
+                raise Misuse(f"the output `{name}` is {found}, but is bound to a {describe(value._tensor())}")
+        for name, result in zip(names, results, strict=True):
+            self._deliver(name, result)
+
+    def _deliver(self, name: str, result: Any) -> None:
+        value, device = self._outputs[name]
+        # As in ONNX Runtime, memory that an earlier run allocated is used again.
+        if device is None or _fits(value, result):
+            _memory.write(value._tensor(), result)
+            return
+        # A session that has fallen back on the CPU may have no GPU to put it on.
+        if self._session._gpu is not None and isinstance(result, np.ndarray) and not result.dtype.hasobject:
+            result = _memory.moved_to(device._gpu, result)
+        self._outputs[name] = _Output(OrtValue(result), device)
+
+
+def _value_at(device: OrtDevice, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:
+    return OrtValue(_memory.tensor_at(address, shape, plain_element_of(element_type).dtype, device._gpu, None))
+
+
+def _fits(value: OrtValue, result: Any) -> bool:
+    if not value.is_tensor() or not isinstance(result, np.ndarray):
+        return False
+    tensor = value._tensor()
+    return tensor.shape == result.shape and element_of(tensor.dtype) == element_of(result.dtype)
+
+
+class IOBinding:
+    """A buffer that is bound by its address must outlive the binding's runs.
+
+    An `element_type` is NumPy's, or ONNX's number for it.
+    """
+
+    def __init__(self, session: Bindable) -> None:
+        self._iobinding = SessionIOBinding(session)
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
+        self._iobinding.bind_input(name, arr_on_cpu)
+
+    def bind_input(
+        self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
+    ) -> None:
+        self._iobinding.bind_input(name, OrtDevice.make(device_type, device_id), element_type, shape, buffer_ptr)
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self._iobinding.bind_ortvalue_input(name, ortvalue)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """With no `buffer_ptr`, a run allocates the output."""
+        if buffer_ptr is not None and (element_type is None or shape is None):
+            raise Misuse(f"the buffer for `{name}` needs an `element_type` and a `shape`")
+        buffer = () if buffer_ptr is None else (element_type, shape, buffer_ptr)
+        self._iobinding.bind_output(name, OrtDevice.make(device_type, device_id), *buffer)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._iobinding.bind_ortvalue_output(name, ortvalue)
+
+    def clear_binding_inputs(self) -> None:
+        self._iobinding.clear_binding_inputs()
+
+    def clear_binding_outputs(self) -> None:
+        self._iobinding.clear_binding_outputs()
+
+    def synchronize_inputs(self) -> None:
+        self._iobinding.synchronize_inputs()
+
+    def synchronize_outputs(self) -> None:
+        self._iobinding.synchronize_outputs()
+
+    def get_outputs(self) -> list[OrtValue]:
+        """In the order in which they were first bound."""
+        return list(self._iobinding.get_outputs())
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return self._iobinding.get_outputs()
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        return self._iobinding.copy_outputs_to_cpu()

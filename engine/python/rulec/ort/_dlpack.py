@@ -1,0 +1,138 @@
+"""Lending tensors to other frameworks through DLPack, and borrowing theirs, without a copy.
+
+NumPy's own DLPack lacks bfloat16, the 8-bit floats and GPUs. To lend such a tensor, NumPy makes a capsule for unsigned
+integers of that width at that address, and the type and the device are then corrected in it. The capsule's deleter is
+thus NumPy's, in C, which is safe to call from any thread and while Python shuts down.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from ctypes import POINTER, PYFUNCTYPE, c_char_p, c_int, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from .._native import UnsupportedError
+from . import _memory
+from ._cuda import GpuArray
+from ._elements import ELEMENTS, plain_element_of
+from ._errors import Misuse
+from ._memory import Tensor
+
+_CPU, _CUDA, _PINNED = 1, 2, 3
+_READ_ONLY = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class _Managed(ctypes.Structure):
+    _fields_ = (("tensor", _Tensor), ("context", c_void_p), ("deleter", c_void_p))
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("major", c_int32),
+        ("minor", c_int32),
+        ("context", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_is_valid = PYFUNCTYPE(c_int, ctypes.py_object, c_char_p)(("PyCapsule_IsValid", ctypes.pythonapi))
+_pointer = PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_rename = PYFUNCTYPE(c_int, ctypes.py_object, c_char_p)(("PyCapsule_SetName", ctypes.pythonapi))
+_Deleter = PYFUNCTYPE(None, c_void_p)
+
+_USED_NAMES = {_Managed: b"used_dltensor", _Versioned: b"used_dltensor_versioned"}
+# A capsule does not copy its name, and may outlive this module.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_USED_NAMES))
+
+
+def _contents(capsule: object) -> _Managed | _Versioned:
+    if _is_valid(capsule, b"dltensor"):
+        return _Managed.from_address(_pointer(capsule, b"dltensor"))
+    if not _is_valid(capsule, b"dltensor_versioned"):
+        raise TypeError(f"a {type(capsule).__name__} is neither a tensor with `__dlpack__` nor an unused capsule")
+    managed = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
+    if managed.major != 1:
+        raise UnsupportedError(f"the capsule is of DLPack {managed.major}, and only version 1 is supported")
+    return managed
+
+
+def device_of(tensor: Tensor) -> tuple[int, int]:
+    return (_CUDA, tensor.gpu) if isinstance(tensor, GpuArray) else (_CPU, 0)
+
+
+def lend(tensor: Tensor, max_version: tuple[int, int] | None = None) -> Any:
+    """A capsule that shares the tensor's memory and keeps it alive."""
+    element = plain_element_of(tensor.dtype)
+    carried = tensor.dtype if tensor.dtype.kind == "c" else np.dtype(f"u{tensor.dtype.itemsize}")
+    if isinstance(tensor, GpuArray):
+        # NumPy only describes this array, and never reads it.
+        carrier = _memory.host_array_at(tensor.address, tensor.shape, carried, tensor)
+    else:
+        carrier = tensor.view(carried)
+    # NumPy 1 has no such keyword. A consumer then asks again without it.
+    capsule = carrier.__dlpack__(max_version=max_version) if max_version else carrier.__dlpack__()
+    described = _contents(capsule).tensor
+    described.code = element.dlpack
+    described.device_type, described.device_id = device_of(tensor)
+    return capsule
+
+
+class _Loan:
+    """Gives a borrowed tensor back when nothing refers to it any more."""
+
+
+def borrow(source: Any) -> Tensor:
+    """From a capsule, which it uses up, or from anything with `__dlpack__`."""
+    capsule = source.__dlpack__() if hasattr(source, "__dlpack__") else source
+    managed, loan = _contents(capsule), _Loan()
+    described = managed.tensor
+    if described.device_type not in (_CPU, _CUDA, _PINNED):
+        raise UnsupportedError(f"the tensor is on a device of DLPack's type {described.device_type}")
+    shape = described.shape[: described.rank]
+    if described.strides and not _is_contiguous(shape, described.strides[: described.rank]):
+        raise Misuse("the tensor is not contiguous, so its memory cannot be shared")
+    gpu = described.device_id if described.device_type == _CUDA else None
+    tensor = _memory.tensor_at((described.data or 0) + described.byte_offset, shape, _dtype_of(described), gpu, loan)
+    if isinstance(tensor, np.ndarray) and isinstance(managed, _Versioned) and managed.flags & _READ_ONLY:
+        tensor.flags.writeable = False
+    _rename(capsule, _USED_NAMES[type(managed)])
+    if managed.deleter:
+        # Exit handlers may still use the tensor.
+        weakref.finalize(loan, _Deleter(managed.deleter), ctypes.addressof(managed)).atexit = False
+    return tensor
+
+
+def _dtype_of(described: _Tensor) -> np.dtype[Any]:
+    for element in ELEMENTS:
+        if element.dlpack == described.code and (element.dtype.itemsize * 8, 1) == (described.bits, described.lanes):
+            return element.dtype
+    raise UnsupportedError(f"the tensor's elements are of DLPack's type {described.code}, in {described.bits} bits")
+
+
+def _is_contiguous(shape: list[int], strides: list[int]) -> bool:
+    step = 1
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if size > 1 and stride != step:
+            return 0 in shape
+        step *= size
+    return True

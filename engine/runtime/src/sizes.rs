@@ -1,0 +1,150 @@
+//! A plan's expressions, evaluated and checked for one set of bindings.
+
+use rulec_codegen::{Argument, Buffer, Extent, GRAIN_COST, Launch, MAX_ELEMENTS, Plan, Port};
+use rulec_ir::{Bindings, DType, Datum, Dim, MAX_DIM, Symbol, Tensor, refuse};
+
+use crate::RunError;
+
+/// Work worth a few milliseconds, after which a run may be stopped.
+const STINT_COST: u64 = 2000 * GRAIN_COST;
+
+/// The numbers of one launch.
+#[derive(Default)]
+pub struct Call {
+    /// Each argument, less the address of its buffer.
+    pub arguments: Vec<i64>,
+    pub tasks: usize,
+    pub grain: usize,
+    /// How many tasks are done without asking whether the run is to stop.
+    pub stint: usize,
+}
+
+/// They are set in place, so that new sizes need no new memory.
+#[derive(Default)]
+pub struct Sizes {
+    /// Whether the rest is what `bindings` gives.
+    valid: bool,
+    bindings: Vec<(Symbol, i64)>,
+    /// The offset of each buffer in the arena, and the size of each result.
+    pub buffers: Vec<usize>,
+    pub arena: usize,
+    pub calls: Vec<Call>,
+}
+
+pub fn value(dim: &Dim, bindings: &Bindings) -> Result<i64, RunError> {
+    dim.eval(bindings).ok_or_else(|| RunError::Sizes(format!("the size `{dim}` has a symbol with no value")))
+}
+
+pub fn size(dim: &Dim, bindings: &Bindings) -> Result<usize, RunError> {
+    let value = value(dim, bindings)?;
+    value.try_into().map_err(|_| RunError::Sizes(format!("the size `{dim}` would be {value}")))
+}
+
+pub fn shape(dims: &[Dim], bindings: &Bindings) -> Result<Vec<usize>, RunError> {
+    let mut shape = Vec::with_capacity(dims.len());
+    for dim in dims {
+        shape.push(size(dim, bindings)?);
+    }
+    Ok(shape)
+}
+
+/// A measure of work, such as [`Launch::flops`]; 0 if it is unknown.
+pub fn amount(dim: &Dim, bindings: &Bindings) -> u64 {
+    size(dim, bindings).map_or(0, |amount| amount as u64)
+}
+
+fn check(extent: &Extent, bindings: &Bindings) -> Result<(), RunError> {
+    let mut count = 1usize;
+    for dim in &extent.shape {
+        let size = size(dim, bindings).map_err(|error| error.at(&extent.node))?;
+        count = count.saturating_mul(size);
+    }
+    if count > MAX_ELEMENTS {
+        refuse!(
+            RunError::Limit,
+            "{}: a result of shape {:?} is too large",
+            extent.node,
+            shape(&extent.shape, bindings)?
+        );
+    }
+    Ok(())
+}
+
+/// Whether the symbols are in range, and satisfy the plan's facts.
+pub fn admitted(plan: &Plan, bindings: &Bindings) -> Result<(), RunError> {
+    if let Some((symbol, value)) = bindings.iter().find(|(_, value)| !(0..=MAX_DIM).contains(*value)) {
+        refuse!(RunError::Sizes, "the size `{symbol}` is {value}, which is not from 0 to {MAX_DIM}");
+    }
+    match plan.facts.iter().find(|fact| fact.eval(bindings) == Some(false)) {
+        Some(fact) => refuse!(RunError::Sizes, "the sizes do not satisfy `{fact}`"),
+        None => Ok(()),
+    }
+}
+
+pub fn tensor(datum: &Datum) -> Result<&Tensor, RunError> {
+    datum.as_tensor().ok_or_else(|| RunError::Input(format!("a tensor is needed, not {}", datum.ty())))
+}
+
+pub fn check_inputs(plan: &Plan, inputs: &[Datum], bindings: &Bindings) -> Result<(), RunError> {
+    if inputs.len() != plan.inputs.len() {
+        refuse!(RunError::Input, "the program takes {} inputs, not {}", plan.inputs.len(), inputs.len());
+    }
+    for (port, input) in plan.inputs.iter().zip(inputs) {
+        let input = tensor(input)?;
+        check_input(port, input.dtype(), input.shape(), bindings)?;
+    }
+    Ok(())
+}
+
+pub fn check_input(port: &Port, dtype: DType, sizes: &[usize], bindings: &Bindings) -> Result<(), RunError> {
+    let wanted = port.shape.iter().map(|dim: &Dim| dim.eval(bindings));
+    if dtype != port.dtype || !wanted.eq(sizes.iter().map(|&size| size.try_into().ok())) {
+        let (Port { name, dtype: wanted, .. }, dims) = (port, shape(&port.shape, bindings)?);
+        refuse!(RunError::Input, "the input `{name}` must be {wanted}{dims:?}, not {dtype}{sizes:?}");
+    }
+    Ok(())
+}
+
+impl Call {
+    pub fn set(&mut self, launch: &Launch, bindings: &Bindings) -> Result<(), RunError> {
+        self.tasks = size(&launch.tasks, bindings)?;
+        // A core does about two flops in the time that it moves a byte.
+        let cost = amount(&launch.bytes, bindings).saturating_mul(2).saturating_add(amount(&launch.flops, bindings));
+        self.grain = self.tasks.div_ceil((cost / GRAIN_COST).max(1) as usize).max(1);
+        self.stint = self.tasks.div_ceil((cost / STINT_COST).max(1) as usize).max(1);
+        self.arguments.clear();
+        for Argument::Address { offset: dim, .. } | Argument::Integer(dim) in &launch.arguments {
+            self.arguments.push(value(dim, bindings)?);
+        }
+        Ok(())
+    }
+}
+
+impl Sizes {
+    pub fn set(&mut self, plan: &Plan, bindings: &Bindings) -> Result<(), RunError> {
+        let pairs = || bindings.iter().map(|(&symbol, &value)| (symbol, value));
+        if self.valid && pairs().eq(self.bindings.iter().copied()) {
+            return Ok(());
+        }
+        self.valid = false;
+        admitted(plan, bindings)?;
+        plan.extents.iter().try_for_each(|extent| check(extent, bindings))?;
+        self.buffers.clear();
+        for buffer in &plan.buffers {
+            self.buffers.push(match buffer {
+                Buffer::Arena { offset: dim } | Buffer::Result { size: dim } => size(dim, bindings)?,
+                _ => 0,
+            });
+        }
+        self.arena = 0;
+        for part in &plan.arena {
+            self.arena = self.arena.saturating_add(size(part, bindings)?);
+        }
+        self.calls.resize_with(plan.launches.len(), Call::default);
+        self.calls.iter_mut().zip(&plan.launches).try_for_each(|(call, launch)| call.set(launch, bindings))?;
+        self.bindings.clear();
+        self.bindings.extend(pairs());
+        self.valid = true;
+        Ok(())
+    }
+}

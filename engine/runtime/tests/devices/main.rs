@@ -1,0 +1,10 @@
+//! Compiled graphs against the reference evaluator.
+
+mod case;
+mod edges;
+mod elementwise;
+mod failures;
+mod fusion;
+mod gpu;
+mod products;
+mod random;

@@ -1,0 +1,164 @@
+//! The axes that an op treats position by position, so that any selection or copy along them may come before it.
+//!
+//! For `y = MatMul(a: [8, 128, 64], b: [64, 10])` and axis 1 of `y`:
+//!
+//! ```text
+//! trace     y's axis 1 leads back through `core.dot` to a's axis 1, and to no axis of b
+//! retype    MatMul(a: [8, n, 64], b: [64, 10]), with a new symbol n
+//! check     that body asks nothing of n, and each primitive only carries the axis of size n along
+//! ```
+//!
+//! The trace is only a guess. The check is what makes the answer true, of every size that the axis may be given: it
+//! refuses a body that sums over the axis, counts along it, computes with its size, or can fail at one position.
+
+use rulec_ir::{Core, Dim, Dot, Graph, Info, Known, Node, Symbol, TensorType, Window};
+use rustc_hash::FxHashSet;
+
+use super::Primitives;
+use crate::instance::Call;
+use crate::library::Library;
+
+/// For each operand that is present, and each of the result's `axes`, the operand's axis that goes with it. That is
+/// `None` where the operand is the same for all positions. The whole is `None` if the op mixes positions.
+pub fn sources(library: &Library, call: &Call, axes: &[usize]) -> Option<Vec<Vec<Option<usize>>>> {
+    let given = Primitives::of(library, call.clone())?;
+    let traced: Vec<_> = axes.iter().map(|&axis| trace(&given, axis)).collect::<Option<_>>()?;
+    // No model's symbol has a control character.
+    let symbol = |axis: &usize| Symbol::Named(format!("\u{1}{axis}").as_str().into());
+    let mut general = call.clone();
+    for (axis, operand_axes) in axes.iter().zip(&traced) {
+        for (info, own) in general.operands.iter_mut().flatten().zip(operand_axes) {
+            if let Some(own) = own {
+                *info = resized(info, *own, symbol(axis))?;
+            }
+        }
+    }
+    let general = Primitives::of(library, general)?;
+    let of_operand = |operand: usize| traced.iter().map(|operand_axes| operand_axes[operand]).collect();
+    let holds = axes.iter().all(|axis| only_carries(&general, symbol(axis), *axis));
+    holds.then(|| (0..given.graph.inputs.len()).map(of_operand).collect())
+}
+
+fn resized(info: &Info, axis: usize, size: Symbol) -> Option<Info> {
+    let ty = info.ty.as_tensor()?;
+    let mut shape = ty.shape.to_vec();
+    shape[axis] = size.into();
+    Some(Info { ty: TensorType::new(ty.dtype, shape).into(), constant: info.constant, known: Known::Nothing })
+}
+
+/// The axis of each input that `axis` of the output leads back to.
+fn trace(Primitives { graph, cores }: &Primitives, axis: usize) -> Option<Vec<Option<usize>>> {
+    let mut found = vec![None; graph.inputs.len()];
+    let (mut pending, mut seen) = (vec![(graph.outputs[0].value, axis)], FxHashSet::default());
+    while let Some((value, axis)) = pending.pop() {
+        if !seen.insert((value, axis)) {
+            continue;
+        }
+        graph[value].ty.dims().get(axis)?;
+        let node = &graph[value.node];
+        let Some(core) = &cores[value.node.index()] else {
+            found[graph.inputs.iter().position(|input| input.value == value)?] = Some(axis);
+            continue;
+        };
+        let back = |(position, operand)| Some((operand, source(graph, node, core, position, axis)?));
+        pending.extend(node.reads().enumerate().filter_map(back));
+    }
+    Some(found)
+}
+
+/// Whether `size` is that of the output's `axis`, and nothing is done with it or along it.
+fn only_carries(Primitives { graph, cores }: &Primitives, size: Symbol, axis: usize) -> bool {
+    let mentions = |dim: &Dim| dim.any_symbol(|symbol| symbol == size);
+    // The inner `None` is for a value without the axis, and the outer for one that has it twice, or within another.
+    let place = |info: &Info| {
+        let dims = &info.ty.as_tensor()?.shape;
+        match dims.iter().filter(|dim| mentions(dim)).count() {
+            0 => Some(None),
+            1 => dims.iter().position(|dim| dim.as_symbol() == Some(size)).map(Some),
+            _ => None,
+        }
+    };
+    let is_harmless = |node: &Node, core: &Core| {
+        let result = place(node.results.first()?)?;
+        let mut is_carried = false;
+        for (position, operand) in node.reads().enumerate() {
+            if let Some(own) = place(&graph[operand])? {
+                is_carried = true;
+                source(graph, node, core, position, result?).filter(|source| *source == own)?;
+            }
+        }
+        Some(match core {
+            // These can fail the run, which they would then do at a position that was never read.
+            Core::Index { .. } | Core::Divisor => !is_carried,
+            Core::Gather { .. } if node.reads().skip(1).any(|at| place(&graph[at]) != Some(None)) => false,
+            Core::Broadcast { .. } => true,
+            Core::Iota { axis, .. } => result != Some(*axis),
+            Core::Reshape { .. } => is_carried == result.is_some(),
+            Core::Slice { starts, .. } => is_carried == result.is_some() && !starts.iter().any(mentions),
+            _ => is_carried == result.is_some() && !node.attrs.any_dim(&mentions),
+        })
+    };
+    let mut nodes = graph.nodes.iter().zip(cores);
+    place(&graph[graph.outputs[0].value]) == Some(Some(axis))
+        && !graph.facts.iter().any(|fact| fact.dims().into_iter().any(mentions))
+        && nodes.all(|(node, core)| core.as_ref().is_none_or(|core| is_harmless(node, core) == Some(true)))
+}
+
+/// The axis of a primitive's operand whose position `i` is all that position `i` of the result's `axis` reads of it.
+fn source(graph: &Graph, node: &Node, core: &Core, operand: usize, axis: usize) -> Option<usize> {
+    let shape = |position: usize| Some(graph[node.reads().nth(position)?].ty.dims());
+    let (own, result) = (shape(operand)?, node.results.first()?.ty.dims());
+    let same = |holds: bool| holds.then_some(axis);
+    let found = match core {
+        Core::Unary(_) | Core::Binary(_) | Core::Compare(_) | Core::Select | Core::Divisor => Some(axis),
+        Core::Cast { .. } | Core::Bitcast { .. } | Core::Index { .. } => Some(axis),
+        Core::Broadcast { .. } => (axis + own.len()).checked_sub(result.len()),
+        Core::Reshape { .. } => {
+            let before = Dim::product(&result[..axis]);
+            (0..own.len()).find(|&at| own[at] == result[axis] && Dim::product(&own[..at]) == before)
+        }
+        Core::Transpose { perm } => Some(perm[axis]),
+        Core::Slice { starts, steps, .. } => same(starts[axis] == Dim::ZERO && steps[axis] == 1),
+        Core::Concat { axis: along } | Core::Scan { axis: along, .. } | Core::Argsort { axis: along, .. } => {
+            same(axis != *along)
+        }
+        Core::Pad { low, high, interior } => {
+            same(low[axis] == Dim::ZERO && high[axis] == Dim::ZERO && interior[axis] == 0)
+        }
+        Core::Gather { axis: along } => {
+            let positions = *along..along + shape(1)?.len();
+            match (operand, positions.contains(&axis)) {
+                (0, false) if axis < *along => Some(axis),
+                (0, false) => Some(axis + 1 - positions.len()),
+                (1, true) => Some(axis - along),
+                _ => None,
+            }
+        }
+        Core::Scatter { .. } => same(operand != 1 && axis > 0),
+        Core::Reduce { axes, .. } => (0..own.len()).filter(|at| !axes.contains(at)).nth(axis),
+        Core::Pool { sizes, window, .. } => same(axis < 2 || (sizes[axis - 2] == 1 && stays(window, axis - 2))),
+        Core::Conv { groups, window } => match (operand, axis) {
+            (0, 0) => Some(0),
+            (0, 2..) => same(shape(1)?[axis] == Dim::ONE && stays(window, axis - 2)),
+            (1, 1) if *groups == 1 => Some(0),
+            _ => None,
+        },
+        Core::Dot(dot) => source_in_dot(dot, [shape(0)?.len(), shape(1)?.len()], operand, axis),
+        _ => None,
+    };
+    found.filter(|&at| own.get(at) == Some(&result[axis]))
+}
+
+/// Whether a window of one element visits each position of a spatial axis.
+fn stays(window: &Window, axis: usize) -> bool {
+    window.strides[axis] == 1 && window.low[axis] == Dim::ZERO && window.high[axis] == Dim::ZERO
+}
+
+fn source_in_dot(dot: &Dot, ranks: [usize; 2], operand: usize, axis: usize) -> Option<usize> {
+    let (batch, summed) = if operand == 0 { (&dot.batch_a, &dot.sum_a) } else { (&dot.batch_b, &dot.sum_b) };
+    if let Some(own) = batch.get(axis) {
+        return Some(*own);
+    }
+    let first_free = if operand == 0 { batch.len() } else { ranks[0] - dot.sum_a.len() };
+    (0..ranks[operand]).filter(|at| !batch.contains(at) && !summed.contains(at)).nth(axis.checked_sub(first_free)?)
+}

@@ -1,0 +1,5 @@
+//! Imports and exports small models.
+
+mod onnx;
+mod stablehlo;
+mod tensorflow;

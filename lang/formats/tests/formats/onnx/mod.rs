@@ -1,0 +1,8 @@
+mod build;
+mod early;
+mod functions;
+mod interface;
+mod regions;
+mod saving;
+mod unknown;
+mod versions;

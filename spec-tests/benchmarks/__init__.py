@@ -1,0 +1,1 @@
+"""Programs that print measurements. A TOML file here runs one, as a suite would."""

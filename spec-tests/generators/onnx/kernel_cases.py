@@ -1,0 +1,172 @@
+"""Write case folders for the judge that reach each of the CPU's kernels, and the edges of their tiles and strips.
+
+    python -m generators.onnx.kernel_cases OUT_DIR
+
+Weights are seeded, each model is run at several sizes, and ONNX Runtime is the oracle, with optimisations off.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from harness import command_line, oracle
+
+RANDOM = np.random.default_rng(0)
+Array = NDArray[Any]
+
+
+def floats(*shape: int) -> Array:
+    return RANDOM.uniform(-1, 1, shape).astype(np.float32)
+
+
+def scales(*shape: int) -> Array:
+    return np.asarray(RANDOM.uniform(0.01, 0.02, shape), np.float32)
+
+
+def codes(dtype: type, least: int, most: int, *shape: int) -> Array:
+    return np.asarray(RANDOM.integers(least, most + 1, shape)).astype(dtype)
+
+
+@dataclass
+class Case:
+    name: str
+    nodes: str  # in ONNX's text syntax, ending in `y`
+    weights: Mapping[str, Array]
+    feeds: Sequence[dict[str, Array]]  # a size that differs between them is symbolic
+    result: type = np.float32
+    oracle: str | None = None  # what ONNX Runtime runs in place of `nodes`
+
+
+def convolutions() -> Iterator[Case]:
+    layers: list[tuple[str, tuple[int, ...], int, str]] = [
+        ("winograd", (50, 48, 3, 3), 1, "pads = [1, 1, 1, 1]"),
+        ("winograd-uneven", (64, 40, 3, 3), 1, "pads = [0, 2, 1, 0]"),
+        ("first-layer", (24, 3, 7, 7), 1, "pads = [3, 3, 3, 3], strides = [2, 2]"),
+        ("strided", (40, 200, 3, 3), 1, "pads = [1, 1, 1, 1], strides = [2, 2]"),
+        ("dilated", (16, 70, 3, 3), 1, "pads = [2, 2, 2, 2], dilations = [2, 2]"),
+        ("pointwise", (72, 600, 1, 1), 1, "strides = [1, 2]"),
+        ("grouped", (48, 5, 2, 3), 3, 'auto_pad = "SAME_LOWER"'),
+        ("depthwise", (23, 1, 3, 3), 23, "pads = [1, 1, 1, 1], strides = [2, 1]"),
+        ("depthwise-wide", (16, 1, 5, 5), 16, "pads = [2, 2, 2, 2]"),
+        ("one-filter", (1, 9, 3, 3), 1, "pads = [1, 1, 1, 1]"),
+        ("line", (32, 20, 5), 1, "pads = [2, 1], strides = [2]"),
+        ("volume", (16, 6, 2, 3, 2), 1, "pads = [1, 1, 0, 0, 1, 1]"),
+    ]
+    for name, shape, group, attributes in layers:
+        nodes = f"c = Conv<group = {group}, {attributes}>(x, w, b) y = Relu(c)"
+        weights = {"w": floats(*shape), "b": floats(shape[0])}
+        sizes = [(1, 7, 10, 3), (2, 22, 13, 4), (1, 2, 3, 5)]
+        images = [floats(batch, shape[1] * group, *space[: len(shape) - 2]) for batch, *space in sizes]
+        yield Case(f"conv-{name}", nodes, weights, [{"x": image} for image in images])
+        yield Case(f"conv-{name}-fixed", nodes, weights, [{"x": images[1]}])
+    image = floats(1, 48, 9, 12)
+    image[0, 3, 4, 5] = np.nan
+    yield Case("conv-nan-stays-local", "y = Conv(x, w)", {"w": floats(48, 48, 3, 3)}, [{"x": image}])
+    block = """
+        a = Conv<pads = [1, 1, 1, 1]>(x, w) r = Relu(a) p = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(r)
+        c = Conv<pads = [1, 1, 1, 1]>(p, v) s = Add(c, p) j = Concat<axis = 1>(s, r) y = GlobalAveragePool(j)"""
+    weights = {"w": floats(48, 8, 3, 3), "v": floats(48, 48, 3, 3)}
+    yield Case("conv-residual", block, weights, [{"x": floats(batch, 8, 9, 12)} for batch in (1, 3)])
+
+
+def attention() -> Iterator[Case]:
+    def feed(queries: int, keys: int) -> dict[str, Array]:
+        mask = np.where(floats(queries, keys) < -0.5, -np.inf, 0).astype(np.float32)
+        mask[1:2] = -np.inf  # a query that sees nothing,
+        mask[2:3, :300] = -np.inf  # one that sees nothing of the first strip,
+        mask[3:4, -1] = np.nan  # and two that meet trouble in the last
+        mask[4:5, -1] = np.inf
+        return {"q": floats(2, queries, 20), "k": floats(2, keys, 20), "v": floats(2, keys, 27), "mask": mask}
+
+    scores = "t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) m = Add(s, mask) "
+    softmax = "p = Softmax(m) "
+    guard = "n = IsNaN(p) g = Where(n, zero, p) "
+    feeds = [feed(*sizes) for sizes in [(1, 1), (1, 530), (7, 33), (300, 257), (9, 700)]]
+    finite = [each | {"mask": np.nan_to_num(each["mask"], nan=0, posinf=9, neginf=-3e38)} for each in feeds]
+    yield Case("attention", f"{scores}{softmax}y = MatMul(p, v)", {}, finite)
+    yield Case("attention-fixed", f"{scores}{softmax}y = MatMul(p, v)", {}, finite[3:4])
+    yield Case("attention-not-finite", f"{scores}{softmax}y = MatMul(p, v)", {}, feeds)
+    yield Case(
+        "attention-guarded", f"{scores}{softmax}{guard}y = MatMul(g, v)", {"zero": np.zeros((), np.float32)}, feeds
+    )
+
+
+def integers() -> Iterator[Case]:
+    rows = (1, 7, 130)
+    for name, left, depth, bound in [
+        ("small", np.uint8, 2100, 64),
+        ("full", np.uint8, 64, 127),
+        ("signed", np.int8, 64, 64),
+        ("odd", np.uint8, 33, 64),
+    ]:
+        least = int(np.iinfo(left).min)
+        weights = {"w": codes(np.int8, -bound, bound, depth, 50)}
+        weights["w"][:, :2] = [bound, -bound]
+        feeds = [{"x": codes(left, least, least + 255, n, depth), "z": codes(left, least, least + 255)} for n in rows]
+        feeds[1]["x"][0] = least + 255
+        # ONNX Runtime's own MatMulInteger saturates on AVX2.
+        exact = "a = Cast<to = 6>(x) b = Cast<to = 6>(w) c = Cast<to = 6>(z) d = Sub(a, c) y = MatMul(d, b)"
+        yield Case(f"bytes-{name}", "y = MatMulInteger(x, w, z)", weights, feeds, np.int32, exact)
+    weights = {"s": scales(), "z": codes(np.uint8, 9, 200), "ws": scales(24), "b": floats(24)}
+    dequantise = "d = DequantizeLinear(x, s, z) e = DequantizeLinear<axis = {}>(w, ws) "
+    feeds = [{"x": codes(np.uint8, 0, 255, n, 40)} for n in rows]
+    weights["w"] = codes(np.int8, -127, 127, 40, 24)
+    yield Case("qdq-product", dequantise.format(1) + "m = MatMul(d, e) y = Add(m, b)", dict(weights), feeds)
+    for channels, bound in [(3, 127), (8, 64), (6, 127)]:
+        weights["w"] = codes(np.int8, -bound, bound, 24, channels, 3, 3)
+        feeds = [{"x": codes(np.uint8, 0, 255, n, channels, 6 + n, 9)} for n in (1, 2)]
+        nodes = dequantise.format(0) + "y = Conv<pads = [1, 0, 1, 2]>(d, e, b)"
+        yield Case(f"qdq-conv-{channels}", nodes, dict(weights), feeds)
+
+
+def narrow_weights() -> Iterator[Case]:
+    feeds = [{"x": floats(n, 640)} for n in (1, 2, 45)]
+    yield Case("weights-f16", "e = Cast<to = 1>(w) y = MatMul(x, e)", {"w": floats(640, 75).astype(np.float16)}, feeds)
+    for name, bound in [("i8", 127), ("i4", 7)]:
+        weights = {"w": codes(np.int8, -bound - 1, bound, 75, 640), "s": scales(75)}
+        nodes = "e = DequantizeLinear<axis = 0>(w, s) t = Transpose(e) y = MatMul(x, t)"
+        yield Case(f"weights-{name}", nodes, weights, feeds)
+    weights = {"w": codes(np.uint8, 0, 255, 75, 20, 16), "s": scales(1500), "z": codes(np.uint8, 0, 255, 750)}
+    nodes = "y = com.microsoft.MatMulNBits<K = 640, N = 75, bits = 4, block_size = 32>(x, w, s, z)"
+    yield Case("weights-blocks", nodes, weights, feeds)
+
+
+def model_of(case: Case, nodes: str) -> onnx.ModelProto:
+    header = '<ir_version: 9, opset_import: ["": 19, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} kernel () => () {{ {nodes} }}")
+    symbols: dict[tuple[int, ...], str] = {}
+    for name, values in case.feeds[0].items():
+        sizes = zip(*(feed[name].shape for feed in case.feeds), strict=True)
+        shape = [each[0] if len(set(each)) == 1 else symbols.setdefault(each, f"n{len(symbols)}") for each in sizes]
+        model.graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(values.dtype), shape)
+        )
+    result = helper.np_dtype_to_tensor_dtype(np.dtype(case.result))
+    model.graph.output.append(helper.make_tensor_value_info("y", result, None))
+    model.graph.initializer.extend(numpy_helper.from_array(values, name) for name, values in case.weights.items())
+    return model
+
+
+def main() -> None:
+    parser = command_line.parser(__doc__)
+    parser.add_argument("out", type=Path)
+    out = parser.parse_args().out
+    for family in [convolutions, attention, integers, narrow_weights]:
+        for case in family():
+            path = out / case.name / "model.onnx"
+            path.parent.mkdir(parents=True)
+            onnx.save(model_of(case, case.oracle or case.nodes), path)
+            oracle.record(path, case.feeds)
+            onnx.save(model_of(case, case.nodes), path)
+
+
+if __name__ == "__main__":
+    main()

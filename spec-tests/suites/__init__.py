@@ -1,0 +1,1 @@
+"""Suites are the TOML files here. `checks` has the steps that the judge cannot do."""

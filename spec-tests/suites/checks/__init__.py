@@ -1,0 +1,1 @@
+"""Checks that are programs. The exit status of each is its verdict."""
