@@ -18,16 +18,22 @@ pub fn supports(graph: &Graph, node: &Node) -> bool {
     match Core::decode(node.op, &node.attrs) {
         Ok(None | Some(Core::Random { .. } | Core::If { .. } | Core::Loop { .. })) | Err(_) => false,
         Ok(Some(Core::Bitcast { .. } | Core::Dot(_))) => !has_bool,
-        // The window's size decides how much scratch memory the kernel has.
-        Ok(Some(Core::Conv { .. })) => {
-            let fixed = |filters: &TensorType| filters.shape.iter().skip(2).all(|size| size.as_int() > Some(0));
-            !has_bool && operands.get(1).is_some_and(fixed)
-        }
+        Ok(Some(Core::Conv { .. })) => suits_convolution(operands.get(1)),
         Ok(Some(_)) => true,
     }
 }
 
+/// The window's size decides how much scratch memory the kernel has.
+fn suits_convolution(filters: Option<&TensorType>) -> bool {
+    filters.is_some_and(|w| w.dtype != DType::Bool && w.shape.iter().skip(2).all(|size| size.as_int() > Some(0)))
+}
+
 fn suits(fused: &Fused, operands: &[TensorType]) -> bool {
+    match fused {
+        Fused::Depthwise(_) => return suits_convolution(operands.get(1)),
+        Fused::NarrowDot { .. } => return operands.len() == 2,
+        _ => {}
+    }
     if let Fused::Windows { sizes, window } = fused {
         let lengths = [window.strides.len(), window.dilations.len(), window.low.len(), window.high.len()];
         return lengths == [sizes.len(); 4] && matches!(operands, [x] if x.shape.len() == sizes.len() + 2);

@@ -20,7 +20,7 @@ use super::scheduler::Scheduler;
 use super::tile::{Factors, Tile};
 use super::weights::{Layout, Packed, narrow_view};
 use crate::CodegenError;
-use crate::fuse::{Formula, Product, Remap, Right, Stage, View, merged, typical};
+use crate::fuse::{Formula, Fusion, Product, Remap, Right, Stage, View, merged};
 use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates};
 
 /// The most rows of a task, and steps of a strip.
@@ -69,10 +69,11 @@ impl Scheduler<'_> {
         let distinct = product.right_matrix().map(|matrix| matrix.without_repeats(rank));
         let weights = distinct.filter(|matrix| self.plan.is_constant(matrix));
         let axes = left_axes(product, weights.as_ref());
-        let tile = Tile::choose(self.target, dtype, product.words, &product.columns);
-        let cached = weights.is_some() && typical(&(&product.steps() * &product.columns)) <= CACHED_WEIGHTS;
+        let tile = Tile::choose(self.target, dtype, product.words, &self.fusion.as_typical(&product.columns));
+        let cached =
+            weights.is_some() && self.fusion.expected(&(&product.steps() * &product.columns)) <= CACHED_WEIGHTS;
         let rows = Rows::new(product.row_count(), tile.rows, if cached { LOW_BLOCK_ROWS } else { BLOCK_ROWS });
-        let layout = layout(product, &axes.shape()[rank + product.rows.len()..], tile, &rows)?;
+        let layout = layout(self.fusion, product, &axes.shape()[rank + product.rows.len()..], tile, &rows)?;
         let packed = weights.map(|weights| self.packed(&weights, rank, &layout)).transpose()?;
 
         let kept_rows = if layout.depth.is_one_strip() { tile.rows } else { rows.most_in_block() };
@@ -91,14 +92,14 @@ fn left_axes(product: &Product, weights: Option<&Formula>) -> Remap {
     axes
 }
 
-fn layout(product: &Product, depth: &[Dim], tile: Tile, rows: &Rows) -> Result<Layout, CodegenError> {
+fn layout(fusion: &Fusion, product: &Product, depth: &[Dim], tile: Tile, rows: &Rows) -> Result<Layout, CodegenError> {
     let unit = if let Right::Patches(patches) = &product.right { Dim::product(&patches.taps) } else { 16usize.into() };
     let Some(unit) = unit.as_usize().filter(|unit| (1..=MAX_TAPS).contains(unit)) else {
         refuse!(CodegenError::Limit, "a convolution's window of {unit} elements is too large");
     };
     let (depth, columns) = (Depth::new(depth, STRIP_STEPS, unit), product.columns.clone());
     let mut layout = Layout { tile, panels: GROUP_COLUMNS.div_ceil(tile.columns()), depth, columns };
-    if typical(&Dim::product(product.batch.iter().chain([&rows.blocks(), &layout.groups()]))) < ENOUGH_TASKS {
+    if fusion.expected(&Dim::product(product.batch.iter().chain([&rows.blocks(), &layout.groups()]))) < ENOUGH_TASKS {
         layout.panels = layout.panels.div_ceil(2);
     }
     if let Some(columns @ 1..) = product.columns.as_usize() {

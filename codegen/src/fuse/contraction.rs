@@ -75,9 +75,13 @@ impl Fusion {
 
     pub(super) fn dot(&mut self, dot: &Dot, a: &Formula, b: &Formula, shape: &[Dim]) -> Formula {
         let (a, b) = self.factors(a, b);
-        let (words, a) = self.in_words(&a, &b, &dot.sum_a);
-        let stored = self.view(&a);
-        let axes = DotAxes::of(dot, &stored.at, &b);
+        self.dot_in(Words::Whole, dot, &a, &b, shape)
+    }
+
+    /// Unless the words are whole, `a` is stored as their parts.
+    pub(super) fn dot_in(&mut self, words: Words, dot: &Dot, a: &Formula, b: &Formula, shape: &[Dim]) -> Formula {
+        let stored = self.view(a);
+        let axes = DotAxes::of(dot, &stored.at, b);
         let left = Formula::load(stored, &a.shape).pick(axes.left);
         let right = b.pick(axes.right);
         let (outer, columns) = right.shape.split_at(axes.batch + dot.sum_a.len());
@@ -104,9 +108,6 @@ impl Fusion {
     pub(super) fn conv(&mut self, x: &Formula, w: &Formula, groups: usize, window: Window, shape: &[Dim]) -> Formula {
         let (x, w) = self.factors(x, w);
         let (groups, pixels) = (Dim::from(groups), &shape[2..]);
-        if w.shape[1] == Dim::ONE && w.shape[0] == groups {
-            return self.depthwise(&x.widened(), &w.widened(), &window, pixels);
-        }
         let batch = vec![shape[0].clone(), groups.clone()];
         let (rows, depth) = (w.shape[0].floor_div(&groups), Dim::product(&w.shape[1..]));
         let filters = self.reshape(&w, &[groups.clone(), rows.clone(), depth.clone()]);
@@ -126,8 +127,9 @@ impl Fusion {
         x.as_view().filter(in_lines).cloned().unwrap_or_else(|| self.copy(x)).remap(&grouped)
     }
 
-    /// With one filter for each channel a product would have a single row, and spend its time packing.
-    fn depthwise(&mut self, x: &Formula, w: &Formula, window: &Window, pixels: &[Dim]) -> Formula {
+    /// `core.depthwise`: a sum over each window, in vectors along the pixels.
+    pub(super) fn depthwise(&mut self, x: &Formula, w: &Formula, window: &Window, pixels: &[Dim]) -> Formula {
+        let (x, w) = (&x.widened(), &w.widened());
         let windows = self.windows(x, &Vec::from_iter(0..x.shape.len()), Fold::Sum, &w.shape[2..], window, pixels);
         let mut spread = Remap::pick(&w.shape, (0..w.shape.len()).filter(|&axis| axis != 1));
         spread.axes.splice(1..1, pixels.iter().map(Axis::repeat));

@@ -112,7 +112,13 @@ impl Formula {
     }
 
     pub fn cast(&self, to: DType) -> Formula {
-        if self.dtype() == to { self.clone() } else { Formula::apply(Op::Cast, to, &[self]) }
+        // Integers that were widened, and then only moved, are read where they lie.
+        let was_widened = to.is_int() && self.dtype().is_int() && self.dtype().bits() > to.bits();
+        match was_widened.then(|| self.before_cast()).flatten() {
+            Some(narrow) if narrow.dtype() == to => narrow,
+            _ if self.dtype() == to => self.clone(),
+            _ => Formula::apply(Op::Cast, to, &[self]),
+        }
     }
 
     /// The same numbers, as f32 if they are half floats.

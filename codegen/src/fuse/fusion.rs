@@ -1,9 +1,9 @@
 //! The stages and buffers of a graph, as they are being added.
 
 use indexmap::IndexSet;
-use rulec_ir::{DType, Dim, Tensor};
+use rulec_ir::{Bindings, DType, Dim, Tensor};
 
-use super::{Affine, Formula, Kind, Stage, View};
+use super::{Affine, Formula, Kind, Stage, View, typical};
 use crate::plan::{Buffer, BufferId, Plan};
 
 /// Bounds the size of a kernel, and so the time that LLVM takes.
@@ -33,6 +33,8 @@ pub struct Fusion {
     /// Positions that a guard has shown to lie from 0 to below a size.
     pub(super) in_range: IndexSet<(Formula, Dim)>,
     pub(super) abilities: Abilities,
+    /// The sizes that the user has called typical.
+    pub(super) typical: Bindings,
 }
 
 /// What a device can do, as far as that changes the stages.
@@ -58,6 +60,16 @@ pub enum ByteProducts {
 }
 
 impl Fusion {
+    /// What a size is likely to be in a run. That decides how fast a plan is, not whether it is right.
+    pub fn expected(&self, size: &Dim) -> i64 {
+        typical(&self.as_typical(size))
+    }
+
+    /// A size with the typical value of each symbol that has one.
+    pub fn as_typical(&self, size: &Dim) -> Dim {
+        size.bind(&self.typical)
+    }
+
     /// A plan with no launches yet.
     pub fn empty_plan(&self) -> Plan {
         Plan { buffers: self.storage.iter().map(|storage| storage.home.clone()).collect(), ..self.interface.clone() }

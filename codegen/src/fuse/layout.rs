@@ -7,7 +7,7 @@ use rulec_ir::{DType, Dim};
 
 use crate::plan::BufferId;
 
-/// Sizes are compared with every symbol at this value. That decides how fast a plan is, not whether it is right.
+/// Sizes are compared with each symbol at this value, where nothing says otherwise.
 const TYPICAL_SYMBOL: i64 = 64;
 
 pub fn typical(size: &Dim) -> i64 {

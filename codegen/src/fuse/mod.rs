@@ -46,7 +46,7 @@ pub fn fuse(graph: &Graph, abilities: Abilities) -> Result<Fusion, CodegenError>
     if let Some(node) = graph.nodes.iter().find(|node| !supports(graph, node)) {
         return Err(CodegenError::NoKernel(node.describe()));
     }
-    let mut fusion = Fusion { abilities, ..Fusion::default() };
+    let mut fusion = Fusion { abilities, typical: graph.typical.clone(), ..Fusion::default() };
     fusion.interface.facts = graph.facts.iter().cloned().collect();
     fusion.interface.extents = extents(graph);
     let mut formulas = add_inputs(&mut fusion, graph);

@@ -3,7 +3,7 @@
 use rulec_ir::{Binary, Compare, DType, Dim, Fold, Node, Unary};
 
 use super::positions::surely_in_range;
-use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, View, typical};
+use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, View};
 use crate::plan::Guard;
 
 /// Filling this many elements costs less than a launch for each border.
@@ -27,7 +27,7 @@ impl Fusion {
         if let [only] = parts {
             return (*only).clone();
         }
-        let largest = parts.iter().rev().max_by_key(|part| typical(&part.count())).unwrap_or(&parts[0]);
+        let largest = parts.iter().rev().max_by_key(|part| self.expected(&part.count())).unwrap_or(&parts[0]);
         let result = self.allocate_in(largest.dtype(), shape, &largest.storage_order(shape.len()));
         let mut origin = vec![Dim::ZERO; shape.len()];
         for &part in parts {

@@ -2,7 +2,7 @@
 
 use rulec_ir::{Compare, Core, DType, Dim, Fold, Fused, Node, Tensor, TensorType, refuse};
 
-use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, moved_last, typical};
+use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, moved_last};
 use crate::CodegenError;
 use crate::plan::Buffer;
 
@@ -24,6 +24,8 @@ impl Fusion {
             return Ok(match fused {
                 Fused::Softmax => self.normalise(Kind::Softmax, operands[0]),
                 Fused::LayerNorm { epsilon } => self.layer_norm(epsilon, operands),
+                Fused::Depthwise(window) => self.depthwise(operands[0], operands[1], &window, &shape[2..]),
+                Fused::NarrowDot { dot, small } => self.narrow_dot(&dot, small, [operands[0], operands[1]], shape),
                 Fused::Windows { sizes, window } => self.channel_windows(operands[0], &sizes, &window, shape),
             }
             .cast(dtype));
@@ -106,7 +108,7 @@ impl Fusion {
         let (mut wide, rank) = (x.widened(), x.shape.len() - axes);
         let (kept, reduced) = x.shape.split_at(rank);
         // An extreme is the same however it is split, so threads can share one.
-        let alone = Dim::product(kept) == Dim::ONE && typical(&x.count()) > LONG_REDUCTION;
+        let alone = Dim::product(kept) == Dim::ONE && self.expected(&x.count()) > LONG_REDUCTION;
         if alone
             && !self.abilities.splits_reductions
             && matches!(fold, Fold::Min | Fold::Max)

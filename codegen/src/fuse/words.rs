@@ -1,75 +1,43 @@
 //! Products of narrow integers, several of which a device multiplies at once in each 32-bit word.
 
-use rulec_ir::{Binary, DType, Dim, Tensor};
+use rulec_ir::{Binary, DType, Dim, Dot};
 
 use super::{Affine, Axis, ByteProducts, Formula, Fusion, Op, Remap, View, Words, moved_last, typical};
 
-type Bounds = (i128, i128);
-
-fn within(bounds: Bounds, least: i128, most: i128) -> bool {
-    bounds.0 >= least && bounds.1 <= most
-}
-
-/// The least and greatest element of a tensor of bytes.
-fn byte_bounds(tensor: &Tensor) -> Option<Bounds> {
-    let shift = match tensor.dtype() {
-        DType::U8 => 0,
-        DType::I8 => 128,
-        _ => return None,
-    };
-    let codes = || tensor.bytes().iter().map(|byte| byte ^ shift);
-    let value = |code: u8| i128::from(code) - i128::from(shift);
-    Some((value(codes().fold(u8::MAX, u8::min)), value(codes().fold(0, u8::max))))
-}
-
 impl Fusion {
     /// What the elements of a view lie between, if they are integers.
-    pub fn view_bounds(&self, view: &View) -> Option<Bounds> {
-        self.constant_behind(view).and_then(byte_bounds).or(view.dtype.int_range())
+    pub fn view_bounds(&self, view: &View) -> Option<(i128, i128)> {
+        let bytes = self.constant_behind(view).filter(|tensor| tensor.dtype().size() == 1);
+        bytes.and_then(|tensor| tensor.int_bounds()).or(view.dtype.int_range())
     }
 
-    fn bounds(&self, formula: &Formula) -> Option<Bounds> {
-        let mut all: Vec<Option<Bounds>> = vec![];
-        for term in formula.terms() {
-            let operand = |position: usize| all[term.operands[position]];
-            let exact = match &term.op {
-                Op::Load(view) | Op::Lookup(view, _) => self.view_bounds(view),
-                Op::Literal(bits) if term.dtype == DType::I32 => Some(i128::from(*bits as i32)).map(|n| (n, n)),
-                Op::Cast => operand(0),
-                Op::Binary(Binary::Add) => operand(0).zip(operand(1)).map(|(a, b)| (a.0 + b.0, a.1 + b.1)),
-                Op::Binary(Binary::Sub) => operand(0).zip(operand(1)).map(|(a, b)| (a.0 - b.1, a.1 - b.0)),
-                _ => None,
-            };
-            // What does not fit the dtype wraps.
-            let range = term.dtype.int_range();
-            all.push(range.map(|range| exact.filter(|&exact| within(exact, range.0, range.1)).unwrap_or(range)));
-        }
-        all.pop().flatten()
-    }
-
-    /// The widest words that the product of `a` and `b` allows, with `a` stored as their parts if it has any.
-    pub(super) fn in_words(&mut self, a: &Formula, b: &Formula, sum: &[usize]) -> (Words, Formula) {
-        let whole = || (Words::Whole, a.clone());
-        // A word's parts lie along the longest axis of the sum, which is the channels of a convolution.
-        let longest = sum.iter().max_by_key(|&&axis| typical(&a.shape[axis]));
-        let (DType::I32, Some(&axis)) = (a.dtype(), longest) else { return whole() };
-        let (Some(left), Some(right)) = (self.bounds(a), self.bounds(b)) else { return whole() };
-        let (bytes, half) = (within(left, 0, 255) && within(right, -128, 127), i128::from(i16::MAX));
-        let choices = [
-            (Words::Bytes, DType::U8, bytes && self.abilities.byte_products == ByteProducts::Any),
-            (
-                Words::SmallBytes,
-                DType::U8,
-                bytes && self.abilities.byte_products == ByteProducts::Small && within(right, -64, 64),
-            ),
-            (Words::Halves, DType::I16, within(left, -half, half) && within(right, -half, half)),
-        ];
-        let fills = |size: &Dim, words: Words| size.exact_div(&words.parts().into()).is_some();
-        let Some((words, dtype, _)) = choices.into_iter().find(|choice| choice.2 && fills(&a.shape[axis], choice.0))
-        else {
-            return whole();
+    /// `core.narrow_dot`, in the widest words that the device and the length of the sum allow.
+    pub(super) fn narrow_dot(&mut self, dot: &Dot, small: bool, [a, b]: [&Formula; 2], shape: &[Dim]) -> Formula {
+        let limit = |value: i32| Formula::leaf(Op::Literal(u64::from(value as u32)), DType::I32, &b.shape);
+        let wide = b.cast(DType::I32);
+        let right = if small { wide.binary(Binary::Max, &limit(-64)).binary(Binary::Min, &limit(64)) } else { wide };
+        let bytes = match ((a.dtype(), b.dtype()), self.abilities.byte_products) {
+            ((DType::U8, DType::I8), ByteProducts::Any) => Some((Words::Bytes, DType::U8)),
+            ((DType::U8, DType::I8), ByteProducts::Small) if small => Some((Words::SmallBytes, DType::U8)),
+            _ => None,
         };
-        let narrow = a.before_cast().filter(|inner| inner.dtype() == dtype).unwrap_or_else(|| a.cast(dtype));
+        let (words, left) = self.in_words(a, bytes.into_iter().chain([(Words::Halves, DType::I16)]), &dot.sum_a);
+        self.dot_in(words, dot, &left, &right, shape)
+    }
+
+    /// The first of `choices` whose words the sum fills, with `a` stored as their parts if it has any.
+    fn in_words(
+        &mut self,
+        a: &Formula,
+        mut choices: impl Iterator<Item = (Words, DType)>,
+        sum: &[usize],
+    ) -> (Words, Formula) {
+        let whole = || (Words::Whole, a.cast(DType::I32));
+        // A word's parts lie along the longest axis of the sum, which is the channels of a convolution.
+        let Some(&axis) = sum.iter().max_by_key(|&&axis| typical(&a.shape[axis])) else { return whole() };
+        let fills = |size: &Dim, words: Words| size.exact_div(&words.parts().into()).is_some();
+        let Some((words, dtype)) = choices.find(|choice| fills(&a.shape[axis], choice.0)) else { return whole() };
+        let narrow = a.cast(dtype);
         let aligned = |view: &&View| {
             let others = view.at.strides.iter().enumerate().filter(|(other, _)| *other != axis);
             view.at.strides[axis] == Dim::ONE

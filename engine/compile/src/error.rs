@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use rulec_codegen::CodegenError;
 use rulec_ir::{ErrorKind, NodeName, OpError};
+use rulec_optimize::PassError;
 
 use crate::unsupported::Unsupported;
 
@@ -26,6 +27,8 @@ pub enum CompileError {
     #[error(transparent)]
     Op(#[from] OpError),
     #[error(transparent)]
+    Pass(#[from] PassError),
+    #[error(transparent)]
     Code(#[from] CodegenError),
 }
 
@@ -48,6 +51,7 @@ impl CompileError {
     pub fn kind(&self) -> ErrorKind {
         match self {
             CompileError::Op(error) => error.kind(),
+            CompileError::Pass(error) => error.kind(),
             CompileError::Code(error) => error.kind(),
             _ => ErrorKind::Unsupported,
         }

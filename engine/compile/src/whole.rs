@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use rulec_codegen::{Compiled, Target, supports};
 use rulec_dsl::Library;
 use rulec_ir::{Bindings, Datum, Dim, Fact, Graph, Info, NodeId, Value, refuse};
+use rulec_optimize::ProgramPasses;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::CompileError;
+use crate::schedule::schedule;
 use crate::section::{Entry, Extent, Outline, State};
 use crate::unsupported::unsupported;
 
@@ -23,6 +25,7 @@ pub fn compile_whole(
     library: &Library,
     original: &Graph,
     mut optimized: Graph,
+    passes: &ProgramPasses,
     target: &Target,
 ) -> Result<Compiled, CompileError> {
     // A rule may replace an op that cannot run, so only the result is checked.
@@ -33,7 +36,7 @@ pub fn compile_whole(
     optimized.nodes.iter_mut().for_each(|node| node.device = None);
     let graph = lower(library, &Outline::of_model(optimized, 0))?;
     check_interface(original, &graph)?;
-    let mut compiled = target.schedule(&graph)?;
+    let mut compiled = schedule(library, &graph, passes, target)?;
     let plan = &mut compiled.plan;
     // The declared shapes bind the symbols, but the kernels rely on the plan's own spellings.
     for (port, input) in plan.inputs.iter_mut().zip(&original.inputs) {

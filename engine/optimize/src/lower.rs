@@ -15,6 +15,7 @@ use rulec_ir::{Attrs, Core, DType, Dim, Facts, Fused, Graph, Info, Known, Name, 
 use rulec_ir::{Tensor, Type, Value};
 use rustc_hash::FxHashMap;
 
+use crate::duplicates::merge_duplicates;
 use crate::fold::lowered::Folding;
 
 /// All that the results of a pure node depend on.
@@ -22,6 +23,9 @@ type Key = (Name, Attrs, Vec<Option<Value>>, Vec<Value>, usize, Option<Name>);
 
 /// Whether the device of a label takes ops as they are, and not their primitives.
 pub type WholeOps<'a> = &'a dyn Fn(Name) -> bool;
+
+/// Whether the back end compiles a node as it is.
+pub type HasKernel = fn(&Graph, &Node) -> bool;
 
 pub fn is_evaluated(node: &Node) -> bool {
     node.device.is_some_and(|label| label == "reference")
@@ -32,15 +36,27 @@ pub fn is_open(info: &Info) -> bool {
     matches!(info.ty, Type::Unranked(_) | Type::Unknown) || info.all_dims().any(Dim::has_fresh_symbol)
 }
 
-/// The pass `lower`: each op gives way to its body, down to the primitives and the fused forms. Ops that are placed,
-/// that hold regions or that have effects stay whole.
-pub fn to_core_ops(library: &Library, graph: Graph) -> Graph {
-    expand_as_typed(library, graph, &|node: &Node| {
-        let is_plain =
-            !node.is_leaf() && !node.effect && node.device.is_none() && node.attrs.regions().next().is_none();
-        let is_declared = library.op(node.op).is_some_and(|(_, op)| !op.handles_variable());
-        is_plain && is_declared && Fused::decode(node.op, &node.attrs).is_none()
-    })
+/// The pass `lower`: each op gives way to its body, down to the primitives and the fused forms that have kernels. Ops
+/// that are placed, that hold regions or that have effects stay whole. It folds and shares what a [`Lowering`] does, but
+/// types nothing again, so it suits any graph.
+pub fn to_core_ops(library: &Library, graph: Graph, has_kernel: HasKernel) -> Graph {
+    let mut graph = expand_as_typed(library, graph, &|graph, node| {
+        let is_declared = || library.op(node.op).is_some_and(|(_, op)| !op.handles_variable());
+        let is_fused = || Fused::decode(node.op, &node.attrs).is_some() && has_kernel(graph, node);
+        is_plain(node) && node.device.is_none() && is_declared() && !is_fused()
+    });
+    let mut folding = Folding::new(library, has_kernel);
+    for id in (0..graph.nodes.len()).map(NodeId::new) {
+        let (true, [result]) = (is_plain(&graph[id]), &graph[id].results[..]) else { continue };
+        if let Some(tensor) = result.tensor().cloned().or_else(|| folding.fold(&graph, id)?.pop()) {
+            graph.nodes[id.index()] = Node::constant(tensor);
+        }
+    }
+    merge_duplicates(library, graph)
+}
+
+fn is_plain(node: &Node) -> bool {
+    !node.is_leaf() && !node.effect && node.attrs.regions().next().is_none()
 }
 
 /// What an op's body holds, at any depth. A body with neither is inlined.
@@ -69,12 +85,7 @@ pub struct Lowering<'l> {
 }
 
 impl<'l> Lowering<'l> {
-    pub fn new(
-        library: &'l Library,
-        facts: Facts,
-        has_kernel: fn(&Graph, &Node) -> bool,
-        whole_ops: WholeOps<'l>,
-    ) -> Self {
+    pub fn new(library: &'l Library, facts: Facts, has_kernel: HasKernel, whole_ops: WholeOps<'l>) -> Self {
         Lowering {
             builder: Builder::new(library, Graph { facts, ..Graph::default() }),
             sources: FxHashMap::default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rulec_dsl::ast::{Driver, Ident, Item, Numerics, Search};
 use rulec_dsl::{BUILTIN_PASSES, File, ItemKey, ItemKind, Library, Namespace, Rule, nearest};
-use rulec_ir::{Graph, Name, Node};
+use rulec_ir::{Graph, Name};
 
 use crate::error::{PassError, Result};
 use crate::log::Log;
@@ -25,12 +25,14 @@ const BUILTINS: [(&str, Builtin); BUILTIN_PASSES.len()] = [
     ("expand_tensorflow", |setting, graph, _| Ok(expand_dialect(setting.library, graph, "tf."))),
     ("remove_dead_initializers", |setting, graph, log| Ok(initializers::remove_dead(setting, graph, log))),
     ("expand_replicas", |setting, graph, _| place::expand_replicas(setting, graph)),
-    ("lower", |setting, graph, _| Ok(lower::to_core_ops(setting.library, graph))),
+    ("lower", LOWER),
 ];
+
+const LOWER: Builtin = |setting, graph, _| Ok(lower::to_core_ops(setting.library, graph, setting.has_kernel));
 
 /// Puts their bodies in place of a dialect's own ops. Those that handle variables stay, for [`crate::separate`].
 fn expand_dialect(library: &Library, graph: Graph, prefix: &str) -> Graph {
-    rulec_dsl::expand_as_typed(library, graph, &|node: &Node| {
+    rulec_dsl::expand_as_typed(library, graph, &|_, node| {
         node.op.strip_prefix(prefix).is_some_and(|name| !name.contains('.'))
             && library.op(node.op).is_some_and(|(_, op)| !op.handles_variable())
     })
@@ -49,6 +51,14 @@ pub struct Pass {
 }
 
 impl Pass {
+    pub fn lower() -> Pass {
+        Pass { name: "lower".into(), action: Action::Builtin(LOWER), file: None }
+    }
+
+    fn rules(&self) -> &[Arc<Rule>] {
+        if let Action::Rules(_, rules) = &self.action { rules } else { &[] }
+    }
+
     /// How it runs the rule, if it does.
     pub fn running(&self, key: ItemKey) -> Option<(Driver, &Arc<Rule>)> {
         let Action::Rules(driver, rules) = &self.action else { return None };
@@ -80,25 +90,33 @@ impl Resolver<'_> {
             self.expand(None, name.into(), &mut passes, 0)?;
             passes.extend(self.unlisted()?);
         }
-        if !matches!(purpose, Purpose::File(_)) {
-            passes.extend(self.on_core_ops(name != "none")?);
+        // The compiler runs these on each program. They run here too for a rule whose matches are to be reported.
+        if !matches!(purpose, Purpose::File(_))
+            && (self.options.watched.is_some() || self.user_items().next().is_some())
+        {
+            let later = self.after_lower()?;
+            let is_followed =
+                |rule: &Arc<Rule>| !self.library.is_standard(rule.key.file) || self.options.watched == Some(rule.key);
+            if later.iter().flat_map(Pass::rules).any(is_followed) {
+                passes.extend([Pass::lower()].into_iter().chain(later));
+            }
         }
         Ok(passes)
     }
 
-    /// `lower`, and the rules that wait for it. With no such rule, lowering is left to the compiler, as placement and
-    /// plug-ins go by whole ops.
-    fn on_core_ops(&self, with_standard: bool) -> Result<Vec<Pass>> {
-        let (mut passes, mut unlisted) = (vec![], self.unlisted()?);
-        self.expand(None, if with_standard { "lowered" } else { "lower" }.into(), &mut passes, 0)?;
-        for pass in &mut unlisted {
+    /// The user's unlisted rules that name a core op, and then the pipeline `after_lower`.
+    pub fn after_lower(&self) -> Result<Vec<Pass>> {
+        let mut passes = self.unlisted()?;
+        for pass in &mut passes {
             if let Action::Rules(_, rules) = &mut pass.action {
                 rules.retain(|rule| rule.roots.iter().any(|root| root.pattern().names_core_op()));
             }
         }
-        passes.extend(unlisted);
-        let has_rules = |pass: &Pass| matches!(&pass.action, Action::Rules(_, rules) if !rules.is_empty());
-        Ok(if passes.iter().any(has_rules) { passes } else { vec![] })
+        if self.options.pipeline.as_deref() != Some("none") {
+            self.expand(None, "after_lower".into(), &mut passes, 0)?;
+        }
+        passes.retain(|pass| matches!(pass.action, Action::Builtin(_)) || !pass.rules().is_empty());
+        Ok(passes)
     }
 
     pub fn is_disabled(&self, rule: ItemKey) -> bool {

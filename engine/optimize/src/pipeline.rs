@@ -32,7 +32,7 @@ pub fn optimize(
         };
         log.watch = Some(Watch::new(rule.clone(), runs.len()));
     }
-    let setting = Setting { library, purpose, sizes: &sizes, in_region: false, referee: options.referee.as_deref() };
+    let setting = Setting::new(library, purpose, &sizes, options.referee.as_deref());
     let (graph, mut report) = run_passes(setting, graph, &passes, &mut log, observe)?;
     let fired = report.fired();
     for key in resolver.user_rules().filter(|key| !resolver.is_disabled(*key)) {

@@ -7,6 +7,7 @@ use rulec_dsl::{File, ItemKey, Library};
 use rulec_ir::Facts;
 use rulec_rules::{Context, Expressible, Referee};
 
+use crate::lower::HasKernel;
 use crate::search::cost::{CostModel, Objective, Profile, Sizes};
 
 #[derive(Clone, Debug, Default)]
@@ -44,9 +45,15 @@ pub struct Setting<'a> {
     pub sizes: &'a Sizes,
     pub in_region: bool,
     pub referee: Option<&'a dyn Referee>,
+    pub has_kernel: HasKernel,
 }
 
 impl<'a> Setting<'a> {
+    /// With no back end at hand, every core op is taken to have a kernel.
+    pub fn new(library: &'a Library, purpose: Purpose<'a>, sizes: &'a Sizes, referee: Option<&'a dyn Referee>) -> Self {
+        Setting { library, purpose, sizes, in_region: false, referee, has_kernel: |_, _| true }
+    }
+
     pub fn context(&self, facts: &'a Facts) -> Context<'a> {
         let expressible = if let Purpose::File(expressible) = self.purpose { Some(expressible) } else { None };
         Context {

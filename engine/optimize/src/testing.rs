@@ -72,7 +72,7 @@ fn apply(
     }
     let sizes = Sizes::new(input, &[])?;
     let purpose = Purpose::File(&|_, _| Ok(()));
-    let setting = Setting { library, purpose, sizes: &sizes, in_region: false, referee: None };
+    let setting = Setting::new(library, purpose, &sizes, None);
     let mut log = Log::default();
     let (actual, report) = run_passes(setting, input.clone(), &passes, &mut log, &mut |_, _| {})?;
     Ok(([actual, expected].map(|graph| fold_constants(setting, graph)), report, log))

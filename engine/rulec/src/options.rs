@@ -7,6 +7,7 @@ use std::thread;
 use rulec_codegen::Cpu;
 use rulec_codegen::gpu::Precision;
 use rulec_ir::{DeviceKind, DeviceName, Place, refuse};
+use rulec_optimize::ProgramPasses;
 use rulec_optimize::place::Policy;
 use rulec_runtime::gpu::Cuda;
 use rulec_runtime::plugin::Plugin;
@@ -208,7 +209,12 @@ impl SessionOptions {
         self.seed.unwrap_or_else(|| fastrand::u64(..))
     }
 
-    pub(crate) fn placement(&self, model: &Options, keeping: Box<dyn Keeping>) -> Result<Placement, Error> {
+    pub(crate) fn placement(
+        &self,
+        model: &Options,
+        passes: ProgramPasses,
+        keeping: Box<dyn Keeping>,
+    ) -> Result<Placement, Error> {
         let default = match &self.device {
             Device::Cpu => DeviceName::HOST,
             Device::Reference => DeviceName::EVALUATOR,
@@ -221,7 +227,7 @@ impl SessionOptions {
         };
         let host = Cpu::chosen(self.cpu.as_deref(), Cpu::named)?;
         let plugins = self.plugins.iter().map(|path| Plugin::load(path)).collect::<Result<_, _>>()?;
-        let devices = Devices::new(default, host, model.gpu_precision(), plugins, keeping)?;
+        let devices = Devices::new(default, host, model.gpu_precision(), plugins, keeping, passes)?;
         let mut placed = vec![];
         for (name, text) in &self.placed {
             let place = place(text)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rulec_dsl::{File, Library};
 use rulec_formats::while_parsing_rules;
 use rulec_ir::Graph;
-use rulec_optimize::{PassReport, Purpose};
+use rulec_optimize::{PassReport, ProgramPasses, Purpose};
 use rulec_session::with_deep_stack;
 use rulec_verify::InPlace;
 
@@ -22,6 +22,11 @@ pub struct Passes {
 impl Passes {
     pub fn choices(&self) -> rulec_optimize::Options {
         self.refereed_by(Arc::default())
+    }
+
+    /// Those that the compiler runs on the programs of `model`.
+    pub fn for_programs(&self, library: &Library, model: &Graph) -> Result<ProgramPasses, Error> {
+        Ok(ProgramPasses::new(library, model, self.choices())?)
     }
 
     fn refereed_by(&self, referee: Arc<InPlace>) -> rulec_optimize::Options {

@@ -33,6 +33,16 @@ pub struct Report {
 }
 
 impl Report {
+    /// Adds those of the programs that have been compiled.
+    pub(crate) fn add_firings(&mut self, passes: &rulec_optimize::ProgramPasses) {
+        for (rule, count) in passes.fired() {
+            match self.fired.iter_mut().find(|(name, _)| rule == *name) {
+                Some((_, total)) => *total += count,
+                None => self.fired.push((rule.to_string(), count)),
+            }
+        }
+    }
+
     pub(crate) fn followed_by(mut self, later: Report) -> Report {
         self.fired.extend(later.fired);
         self.warnings.extend(later.warnings);

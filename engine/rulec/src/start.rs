@@ -71,7 +71,8 @@ impl Model {
         }
         let cache = options.cache.as_deref().map(Cache::at).transpose()?;
         let store = Store { cache, held: self.held.clone(), files: self.files.clone() };
-        let placement = options.placement(&self.passes.options, Box::new(store.clone()))?;
+        let passes = self.passes.for_programs(&library, &graph)?;
+        let placement = options.placement(&self.passes.options, passes, Box::new(store.clone()))?;
         let slot = self.slot_in(store, &placement)?;
         // A dump needs the passes to run.
         let readable = slot.as_ref().filter(|_| self.passes.options.dump.is_none());
@@ -146,7 +147,7 @@ impl Start {
             Some(earlier) => earlier.followed_by(report),
             None => report,
         });
-        Ok(Programs::new(&model.library, (prepared, is_cached), model.passes.choices(), placement, threads)?)
+        Ok(Programs::new(&model.library, (prepared, is_cached), placement, threads)?)
     }
 
     fn prepare(&self, slot: Option<Slot>) -> Result<(Prepared, Report), Error> {
@@ -154,6 +155,7 @@ impl Start {
         let (optimized, mut report) = passes.run(library, with_windowed_weights(graph, files)?, placement.purpose())?;
         report.warnings.extend(placement.warnings(library, &optimized));
         let prepared = Prepared::new(library, graph, optimized, placement)?;
+        report.add_firings(&placement.devices.passes);
         if let Some(Err(error)) = slot.map(|slot| slot.store.put(slot.key, &(&prepared, &report), &slot.weights)) {
             report.warnings.push(format!("the compiled model was not cached: {error}"));
         }

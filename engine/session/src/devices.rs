@@ -8,6 +8,7 @@ use rulec_codegen::gpu::{Gpu, Precision};
 use rulec_codegen::{CodegenError, Cpu, Image, Kernels, Target};
 use rulec_dsl::Library;
 use rulec_ir::{Block, DeviceKind, DeviceName, Graph, Node, refuse};
+use rulec_optimize::ProgramPasses;
 use rulec_runtime::cpu::Host;
 use rulec_runtime::gpu::{Card, Cuda, Driver, Simulator};
 use rulec_runtime::plugin::{Plugin, Unit};
@@ -34,6 +35,8 @@ enum Device {
 
 pub struct Devices {
     pub default: DeviceName,
+    /// What each program goes through on its way to a device that compiles.
+    pub passes: ProgramPasses,
     plugins: Vec<Arc<Plugin>>,
     precision: Precision,
     keeping: Box<dyn Keeping>,
@@ -48,6 +51,7 @@ impl Devices {
         precision: Precision,
         plugins: Vec<Plugin>,
         keeping: Box<dyn Keeping>,
+        passes: ProgramPasses,
     ) -> Result<Devices, SessionError> {
         if let Some(name) = plugins.iter().map(|plugin| plugin.name).duplicates().next() {
             refuse!(SessionError::Argument, "two plug-ins have the name `{name}`");
@@ -55,7 +59,7 @@ impl Devices {
         let host = Device::Compiling(Target::Cpu(host), Arc::new(Host::default()));
         let (plugins, open) =
             (plugins.into_iter().map(Arc::new).collect(), Mutex::new([(DeviceName::HOST, host)].into()));
-        let devices = Devices { default, plugins, precision, keeping, open };
+        let devices = Devices { default, passes, plugins, precision, keeping, open };
         devices.require(default)?;
         Ok(devices)
     }
@@ -159,7 +163,7 @@ impl Devices {
         match self.get(name)? {
             Device::Plugin(unit) => Ok(unit.load(rulec_compile::offload(library, graph)?)?),
             Device::Compiling(target, loader) => {
-                let compiled = target.schedule(graph)?;
+                let compiled = rulec_compile::schedule(library, graph, &self.passes, &target)?;
                 let object = self.keeping.object(&compiled.kernels, &target, &|| target.object(&compiled.kernels))?;
                 self.load_on(&*loader, Image::new(object, compiled), pool)
             }

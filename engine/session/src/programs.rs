@@ -44,7 +44,9 @@ impl Prepared {
         }
         relabel(&mut optimized, &|_| None);
         let target = placement.devices.target()?;
-        match compile_whole(library, original, optimized.clone(), &target).and_then(|whole| Ok(target.emit(whole)?)) {
+        match compile_whole(library, original, optimized.clone(), &placement.devices.passes, &target)
+            .and_then(|whole| Ok(target.emit(whole)?))
+        {
             Ok(image) => Ok(Prepared::Whole(image.into())),
             Err(error @ CompileError::Unsupported(_)) => Err(error.into()),
             // Whatever else stands in the way, a run either gets round it or says more about it.
@@ -59,10 +61,7 @@ pub struct Programs {
     general: General,
     /// For sizes that do not, with what it takes to make more.
     specialized: Variants<(Bindings, Routine)>,
-    passes: Options,
     placement: Placement,
-    /// The places of the passes' files among the user's, as a session may go on to a blank library.
-    user_files: Vec<usize>,
 }
 
 enum General {
@@ -71,11 +70,10 @@ enum General {
 }
 
 impl Programs {
-    /// `prepared` was made with these `passes` and this `placement`, here or, if it `is_cached`, in an earlier session.
+    /// `prepared` was made with this `placement`, here or, if it `is_cached`, in an earlier session.
     pub fn new(
         library: &Library,
         (prepared, is_cached): (Prepared, bool),
-        mut passes: Options,
         mut placement: Placement,
         threads: usize,
     ) -> Result<Programs, SessionError> {
@@ -106,10 +104,8 @@ impl Programs {
             }
         };
         // Later graphs have their sizes fixed, and so no batch to split and no symbols to be typical of.
-        (passes.typical, placement.policy.typical, placement.replicas) = Default::default();
-        let place = |file| library.user_files().iter().position(|known| known == file);
-        let user_files = passes.user_files.iter().filter_map(place).collect();
-        Ok(Programs { machine, general, specialized: Variants::new(MAX_SPECIALIZED), passes, placement, user_files })
+        (placement.policy.typical, placement.replicas) = Default::default();
+        Ok(Programs { machine, general, specialized: Variants::new(MAX_SPECIALIZED), placement })
     }
 
     /// The short way through a model that is one program. See [`Executable::offer`].
@@ -186,8 +182,7 @@ impl Programs {
     /// The rewrites relied on facts that these sizes break, so this starts again from the graph before them.
     fn start_afresh(&self, library: &Library, original: &Graph, sizes: &Bindings) -> Result<Routine, SessionError> {
         let (start, fixed) = (Instant::now(), specialize(library, original, sizes)?);
-        let user_files = self.user_files.iter().map(|&at| library.user_files()[at]).collect();
-        let passes = Options { user_files, ..self.passes.clone() };
+        let passes = Options { typical: vec![], ..self.machine.devices.passes.options(library) };
         let (optimized, _) = optimize(library, fixed, &passes, self.placement.purpose(), &mut |_, _| {})?;
         let labelled = self.placement.label(library, optimized)?;
         let listed = sizes.iter().map(|(symbol, size)| format!("{symbol} = {size}")).join(", ");

@@ -66,8 +66,8 @@ impl Builder<'_> {
 
 /// Expands the `wanted` ops of a graph without typing it again, which a region may not be: it shares the numbers of its
 /// data-dependent sizes with the graph around it. So an op that makes or names such a size stays.
-pub fn expand_as_typed(library: &Library, mut graph: Graph, wanted: &dyn Fn(&Node) -> bool) -> Graph {
-    if !graph.nodes.iter().any(wanted) {
+pub fn expand_as_typed(library: &Library, mut graph: Graph, wanted: &dyn Fn(&Graph, &Node) -> bool) -> Graph {
+    if !graph.nodes.iter().any(|node| wanted(&graph, node)) {
         return graph;
     }
     let mut values: Vec<Vec<Value>> = vec![];
@@ -86,10 +86,10 @@ fn add_as_typed(
     library: &Library,
     graph: &mut Graph,
     mut node: Node,
-    wanted: &dyn Fn(&Node) -> bool,
+    wanted: &dyn Fn(&Graph, &Node) -> bool,
 ) -> Result<Vec<Value>, std::convert::Infallible> {
     let simple = |info: &Info| info.map_dims(&|dim| graph.facts.simplify(dim));
-    if wanted(&node)
+    if wanted(graph, &node)
         && let Ok(instance) = library.instance_of(graph, &node)
         && let Form::Body(body) = &instance.form
         && node.results.iter().zip(&instance.results).all(|(ours, own)| simple(ours).ty == simple(own).ty)

@@ -195,6 +195,10 @@ pub enum Fused {
     LayerNorm { epsilon: f64 },
     /// `(x)`: `[batch, channels, space..]` as `[batch, channels, pixels.., sizes..]`, padded with zeros.
     Windows { sizes: Vec<usize>, window: Window },
+    /// `(x, w)`: a convolution in which each channel has a filter of its own.
+    Depthwise(Window),
+    /// `(a, b)`: u8 or i16 times i8 or i16, summed in i32. If it is `small`, `b` is held within ±64.
+    NarrowDot { dot: Dot, small: bool },
 }
 
 struct Reader<'a>(&'a Attrs);
@@ -239,6 +243,11 @@ impl Reader<'_> {
         self.get(name, "a graph", |attr| if let Attr::Region(region) = attr { Some(region.clone()) } else { None })
     }
 
+    fn dot(&self) -> Result<Dot, OpError> {
+        let (batch_a, batch_b) = (self.counts("batch_a")?, self.counts("batch_b")?);
+        Ok(Dot { batch_a, batch_b, sum_a: self.counts("sum_a")?, sum_b: self.counts("sum_b")? })
+    }
+
     fn window(&self) -> Result<Window, OpError> {
         let (strides, dilations) = (self.counts("strides")?, self.counts("dilations")?);
         Ok(Window { strides, dilations, low: self.dims("low")?, high: self.dims("high")? })
@@ -277,12 +286,7 @@ impl Core {
             "reduce" => Core::Reduce { fold: r.fold("fold")?, axes: r.counts("axes")? },
             "scan" => Core::Scan { fold: r.fold("fold")?, axis: r.count("axis")? },
             "pool" => Core::Pool { fold: r.fold("fold")?, sizes: r.counts("sizes")?, window: r.window()? },
-            "dot" => Core::Dot(Dot {
-                batch_a: r.counts("batch_a")?,
-                batch_b: r.counts("batch_b")?,
-                sum_a: r.counts("sum_a")?,
-                sum_b: r.counts("sum_b")?,
-            }),
+            "dot" => Core::Dot(r.dot()?),
             "conv" => Core::Conv { groups: r.count("groups")?, window: r.window()? },
             "argsort" => Core::Argsort { axis: r.count("axis")?, descending: r.flag("descending") },
             "random" => Core::Random {
@@ -387,6 +391,10 @@ impl Fused {
         match op.as_str() {
             "core.softmax" => Some(Fused::Softmax),
             "core.layer_norm" => Some(Fused::LayerNorm { epsilon: attrs.get("epsilon")?.as_float()? }),
+            "core.depthwise" => Some(Fused::Depthwise(Reader(attrs).window().ok()?)),
+            "core.narrow_dot" => {
+                Some(Fused::NarrowDot { dot: Reader(attrs).dot().ok()?, small: Reader(attrs).flag("small") })
+            }
             "core.windows" => Some(Fused::Windows {
                 sizes: Reader(attrs).counts("sizes").ok()?,
                 window: Reader(attrs).window().ok()?,

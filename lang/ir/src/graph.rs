@@ -164,6 +164,9 @@ pub struct Graph {
     pub facts: Facts,
     /// Every [`Symbol::Fresh`] in the graph is below this number.
     pub fresh_symbols: u32,
+    /// The sizes that a back end is to tune for, where the user has said. They never change a result.
+    #[serde(skip)]
+    pub typical: crate::Bindings,
 }
 
 impl Graph {

@@ -159,6 +159,22 @@ impl Tensor {
         Tensor { shape, ..self.clone() }
     }
 
+    /// The least and the greatest element, if it has any and they are integers that an `i64` holds.
+    pub fn int_bounds(&self) -> Option<(i128, i128)> {
+        // Weights are bytes, and many, so they are read where they lie.
+        let of_bytes = |shift: u8| {
+            let codes = || self.bytes().iter().map(|byte| byte ^ shift);
+            let value = |code: u8| i128::from(code) - i128::from(shift);
+            (value(codes().fold(u8::MAX, u8::min)), value(codes().fold(0, u8::max)))
+        };
+        match self.dtype() {
+            dtype if self.is_empty() || !dtype.is_int() || dtype == DType::U64 => None,
+            DType::U8 => Some(of_bytes(0)),
+            DType::I8 => Some(of_bytes(128)),
+            _ => self.to_i64s().ok().and_then(|all| Some(((*all.iter().min()?).into(), (*all.iter().max()?).into()))),
+        }
+    }
+
     /// The one value, as a scalar, of a non-empty tensor whose elements all have the same bits.
     pub fn splat(&self) -> Option<Tensor> {
         let data = match &self.data {

@@ -12,6 +12,7 @@
 //!       offer            runs the conditions, builds the replacement, and hands it to the caller
 //! ```
 
+mod bounds;
 mod meta;
 mod operands;
 mod replacement;

@@ -7,6 +7,7 @@ use rulec_dsl::pattern::Site;
 use rulec_dsl::{Interpreter, Need, Scope, Stop, Val};
 use rulec_ir::{Dim, Graph, Info, Name, Node, OpError, Tensor, Type};
 
+use super::bounds::bounds;
 use super::meta::same_setting;
 use super::{Bound, Matcher, Purpose};
 use crate::miss::Reason;
@@ -38,11 +39,14 @@ impl<S: Subject> Evaluation<'_, S> {
         input.clone()
     }
 
-    /// Runs `step`, again each time that it stops for a weight which the subject can give.
+    /// Runs `step`, again each time that it stops for a weight, or for bounds, which the subject can give.
     fn with_weights<T>(&mut self, step: impl Fn(&mut Interpreter) -> Result<T, Stop>) -> Result<T, Stop> {
         loop {
             let outcome = step(&mut self.interpreter);
             let Err(Stop::Blocked(Need::Values(positions))) = &outcome else { return outcome };
+            if self.answer_bounds() {
+                continue;
+            }
             let (weights, subject) = (&mut self.interpreter.weights, self.subject);
             let loaded = weights.len();
             for (&id, input) in positions.iter().filter_map(|&position| self.inputs.get_index(position)) {
@@ -57,6 +61,20 @@ impl<S: Subject> Evaluation<'_, S> {
                 return outcome;
             }
         }
+    }
+
+    /// Whether any were asked for.
+    fn answer_bounds(&mut self) -> bool {
+        let mut answered = false;
+        for (&id, input) in &self.inputs {
+            if let Val::Tensor { value, .. } = input
+                && let Some(answer @ None) = self.interpreter.bounds.get_mut().get_mut(value)
+            {
+                let narrowed = |(least, most): (i128, i128)| Some([least.try_into().ok()?, most.try_into().ok()?]);
+                (*answer, answered) = (Some(bounds(self.subject, id).and_then(narrowed)), true);
+            }
+        }
+        answered
     }
 
     fn combine(&mut self, op: Name, first: Val, others: &[S::Id]) -> Result<Val, Stop> {

@@ -59,9 +59,12 @@ impl<'a> Build<'a> {
         let model = Model::read(path.into(), self.options, Use::Building, Files::default())?;
         model.unverified.verify_all(&[])?;
         let purpose = if let Target::Gpu(_) = self.target { Purpose::Gpu } else { Purpose::Cpu };
-        let (graph, report) = model.passes.run(&model.library, model.graph.clone(), purpose)?;
+        let (graph, mut report) = model.passes.run(&model.library, model.graph.clone(), purpose)?;
+        let passes = model.passes.for_programs(&model.library, &model.graph)?;
+        let compiled = compile_whole(&model.library, &model.graph, graph, &passes, &self.target);
+        report.add_firings(&passes);
         optimized(&report);
-        let compiled = compile_whole(&model.library, &model.graph, graph, &self.target).map_err(|error| {
+        let compiled = compiled.map_err(|error| {
             Error::from(error).reworded(|cause| format!("{}: cannot be built: {cause}", path.display()))
         })?;
         let (Some(paths), Target::Cpu(cpu)) = (&self.library, &self.target) else {

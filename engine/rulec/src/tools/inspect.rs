@@ -33,7 +33,8 @@ impl Model {
 
 /// The graph that a session would run, with its labels.
 fn clustered(model: &Model, options: &SessionOptions) -> Result<(Graph, Clustering, Report), Error> {
-    let (library, placement) = (&model.library, options.placement(&model.passes.options, Box::new(Store::default()))?);
+    let (library, passes) = (&model.library, model.passes.for_programs(&model.library, &model.graph)?);
+    let placement = options.placement(&model.passes.options, passes, Box::new(Store::default()))?;
     let graph = if has_variables(library, &model.graph) { model.settle(options)?.0.graph } else { model.graph.clone() };
     let (optimized, mut report) = model.passes.run(library, graph, placement.purpose())?;
     report.warnings.extend(placement.warnings(library, &optimized));

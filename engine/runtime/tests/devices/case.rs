@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use fastrand::Rng;
 use rulec_codegen::{Cpu, Target};
 use rulec_ir::DType::{self, *};
-use rulec_ir::{Binary, Bindings, Core, Datum, Dim, Dot, Graph, Symbol, Tensor, TensorType, Value, evaluate_core};
+use rulec_ir::{
+    Attr, Binary, Bindings, Core, Datum, Dim, Dot, Graph, Node, Symbol, Tensor, TensorType, Value, evaluate_core,
+};
 use rulec_runtime::cpu::Host;
 use rulec_runtime::{Executable, Loader, Pool, Profile, RunError};
 
@@ -93,11 +95,13 @@ pub fn assert_close(got: &Tensor, wanted: &Tensor, (relative, absolute): (f64, f
 pub struct Case {
     pub graph: Graph,
     pub rng: Rng,
+    /// The fused forms that are compiled in the place of some values, which the evaluator computes from primitives.
+    forms: Vec<(Value, Node)>,
 }
 
 impl Case {
     pub fn new(seed: u64) -> Case {
-        Case { graph: Graph::default(), rng: Rng::with_seed(seed) }
+        Case { graph: Graph::default(), rng: Rng::with_seed(seed), forms: vec![] }
     }
 
     pub fn input(&mut self, dtype: DType, shape: &[Dim]) -> Value {
@@ -144,6 +148,30 @@ impl Case {
         self.op(Core::Dot(Dot { batch_a: batch.clone(), batch_b: batch, sum_a, sum_b }), &[a, b])
     }
 
+    /// Has `value` compiled as the fused form `op` of these operands, with the same attributes.
+    pub fn compile_as(&mut self, value: Value, op: &str, operands: [Value; 2]) -> &mut Node {
+        let node = Node { op: op.into(), operands: operands.map(Some).into(), ..self.graph[value.node].clone() };
+        self.forms.push((value, node));
+        &mut self.forms.last_mut().unwrap().1
+    }
+
+    /// A product of narrow integers. If it is `small`, `b` must be within ±64.
+    pub fn narrow_matmul(&mut self, a: Value, b: Value, small: bool) -> Value {
+        let [left, right] = [a, b].map(|narrow| self.op(Core::Cast { to: I32 }, &[narrow]));
+        let product = self.matmul(left, right);
+        self.compile_as(product, "core.narrow_dot", [a, b]).attrs.set("small", Attr::Bool(small));
+        product
+    }
+
+    pub fn with_forms(&self) -> Graph {
+        let mut graph = self.graph.clone();
+        self.forms.iter().for_each(|(value, node)| graph.nodes[value.node.index()] = node.clone());
+        if !self.forms.is_empty() {
+            graph.prune();
+        }
+        graph
+    }
+
     pub fn inputs(&mut self, bindings: &Bindings) -> Vec<Tensor> {
         let types = self.graph.inputs.iter().map(|input| input.declared.as_tensor().unwrap());
         types.map(|ty| seeded(&mut self.rng, ty.dtype, ty.eval_shape(bindings).unwrap())).collect()
@@ -151,7 +179,7 @@ impl Case {
 
     /// Wants exactly the evaluator's results at each of `sizes` that the graph's facts allow.
     pub fn check(&mut self, target: &Cpu, sizes: &[[i64; 3]], name: &str) -> Program {
-        let program = Program::on(&self.graph, target).unwrap_or_else(|error| panic!("{name}: {error}"));
+        let program = Program::on(&self.with_forms(), target).unwrap_or_else(|error| panic!("{name}: {error}"));
         for bindings in sizes.iter().map(|sizes| bind(sizes)) {
             if self.graph.facts.broken_by(&bindings).is_some() {
                 continue;

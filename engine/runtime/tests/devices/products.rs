@@ -1,6 +1,6 @@
 //! Products and convolutions at the edges of their tiles, strips and blocks.
 
-use rulec_ir::DType::{F16, F32, F64, I8, I32, U8};
+use rulec_ir::DType::{F16, F32, F64, I8, I16, U8};
 use rulec_ir::{Binary, Core, Window};
 
 use crate::case::{Case, dims, targets};
@@ -47,12 +47,13 @@ fn other_dtypes() {
             let product = case.matmul(a, b);
             case.output(product);
         }
-        let [a, b] = [case.input(U8, &dims("M 9")), case.weights(I8, &[9, 21])].map(|quantised| {
-            let wide = case.op(Core::Cast { to: I32 }, &[quantised]);
-            case.with_scalar(Binary::Sub, wide, 3.0)
-        });
-        let product = case.matmul(a, b);
-        case.output(product);
+        let words =
+            [(U8, I8, 24, false), (U8, I8, 24, true), (U8, I8, 10, true), (I16, I16, 10, false), (U8, I8, 9, false)];
+        for (left, right, depth, small) in words {
+            let (a, b) = (case.input(left, &dims(&format!("M {depth}"))), case.weights(right, &[depth, 21]));
+            let product = case.narrow_matmul(a, b, small);
+            case.output(product);
+        }
         case.check(&target, &[[1; 3], [15; 3]], "dtypes");
     }
 }
@@ -77,6 +78,9 @@ fn convolutions() {
             let (low, high) = (vec![padding.into(); rank], vec![padding.into(); rank]);
             let window = Window { strides: vec![stride; rank], dilations: vec![dilation; rank], low, high };
             let y = case.op(Core::Conv { groups, window }, &[x, w]);
+            if filters[1] == 1 {
+                case.compile_as(y, "core.depthwise", [x, w]);
+            }
             let bias = case.weights(F32, &[vec![filters[0]], vec![1; rank]].concat());
             let y = case.binary(Binary::Add, y, bias);
             case.output(y);

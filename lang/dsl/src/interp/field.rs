@@ -1,6 +1,6 @@
 //! `.shape`, `.rank`, `.dtype` and the other fields.
 
-use rulec_ir::{Name, Type, refuse};
+use rulec_ir::{Name, Type, Value, refuse};
 
 use super::{Interpreter, Val};
 use crate::failure::{Need, Stop};
@@ -21,6 +21,7 @@ pub const FIELDS: &[(&str, Kind)] = &[
     ("users", Kind::Int),
     ("device", Kind::Any),
     ("accesses", Kind::Strs),
+    ("bounds", Kind::Ints),
     ("name", Kind::Str),
     ("inputs", Kind::Any),
     ("outputs", Kind::Any),
@@ -48,9 +49,20 @@ impl Interpreter<'_> {
                 Some(ops) => Ok(Val::list(ops.iter().map(|op| Val::Str(op.as_str().into())))),
                 None => refuse!("only a resource that a pattern matched has `.accesses`"),
             },
+            (Val::Tensor { value, .. }, "bounds") if self.usage.contains_key(value) => self.bounds_of(*value),
+            (_, "bounds") => refuse!("only a tensor that a pattern matched has `.bounds`"),
             (_, "constant") => Ok(Val::Bool(self.info(value)?.constant)),
             (_, "known") => Ok(Val::Bool(elements(&self.info(value)?).is_some())),
             _ => type_field(&self.info(value)?.ty, field),
+        }
+    }
+
+    /// Finding them may mean reading weights, so it stops for the matcher to do that only when it is asked.
+    fn bounds_of(&self, value: Value) -> Result<Val, Stop> {
+        match self.bounds.borrow_mut().entry(value).or_default() {
+            Some(Some([least, most])) => Ok(Val::list([Val::from(*least), Val::from(*most)])),
+            Some(None) => refuse!("only integers that an `i64` holds have `.bounds`"),
+            None => Err(Stop::Blocked(Need::Values(vec![]))),
         }
     }
 }

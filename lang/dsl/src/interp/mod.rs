@@ -94,6 +94,9 @@ impl<'l> Level<'l> {
     }
 }
 
+/// The least and the most that a tensor's elements can be, if they are integers.
+type Bounds = Option<[i64; 2]>;
+
 pub struct Interpreter<'l> {
     library: &'l Library,
     pub scope: Scope,
@@ -107,6 +110,8 @@ pub struct Interpreter<'l> {
     pub accesses: FxHashMap<Value, Vec<Name>>,
     /// The elements of the matched constants that a condition has asked for.
     pub weights: FxHashMap<Value, Tensor>,
+    /// The matched tensors whose `.bounds` were asked for, with the answer once the matcher has given it.
+    pub bounds: std::cell::RefCell<FxHashMap<Value, Option<Bounds>>>,
     pub notes: Vec<Note>,
     pub storage: Option<Storage<'l>>,
     /// The sizes that `typical` gives to symbols.
@@ -126,6 +131,7 @@ impl<'l> Interpreter<'l> {
             usage: FxHashMap::default(),
             accesses: FxHashMap::default(),
             weights: FxHashMap::default(),
+            bounds: Default::default(),
             notes: vec![],
             storage: None,
             typical: None,

@@ -34,7 +34,7 @@ pub fn read(library: &Library, files: &Files, file: File, path: &Path, assuming:
     match library.build_model(key, text, &storage, assuming) {
         Ok(graph) => {
             // PyTorch's ops give way to their bodies at once, so that a user's rules meet what an export would hold.
-            let graph = expand_as_typed(library, graph, &|node| node.op.starts_with("aten."));
+            let graph = expand_as_typed(library, graph, &|_, node| node.op.starts_with("aten."));
             Ok((graph, text.statements.iter().any(|line| matches!(line, Statement::Require(..)))))
         }
         Err(failure) if let Some(found) = failure.diagnostic(library) => {

@@ -2,7 +2,7 @@
 
 use rulec_codegen::gpu::Architecture::{self, Sm75, Sm80, Sm86, Sm90};
 use rulec_codegen::gpu::Precision::{self, Split, Tf32, Whole};
-use rulec_ir::DType::{self, BF16, F16, F32, F64, I8, I16, I32, U8};
+use rulec_ir::DType::{self, BF16, F16, F32, F64, I8, I16, U8};
 use rulec_ir::{Binary, Core, Dot, Tensor, Window};
 
 use super::{EXACT, OnGpu};
@@ -109,12 +109,9 @@ fn a_split_product_stays_accurate_however_deep() {
 #[test]
 fn quantised_and_rearranged_weights() {
     let mut case = Case::new(3);
-    for zero_point in [0.0, 3.0] {
-        let [a, b] = [case.input(U8, &dims("M 24")), case.weights(I8, &[24, 21])].map(|codes| {
-            let wide = case.op(Core::Cast { to: I32 }, &[codes]);
-            if zero_point == 0.0 { wide } else { case.with_scalar(Binary::Sub, wide, zero_point) }
-        });
-        let product = case.matmul(a, b);
+    for (left, right) in [(U8, I8), (I16, I16)] {
+        let (a, b) = (case.input(left, &dims("M 24")), case.weights(right, &[24, 21]));
+        let product = case.narrow_matmul(a, b, false);
         case.output(product);
     }
     for stored in [F32, I8] {
@@ -125,7 +122,7 @@ fn quantised_and_rearranged_weights() {
         let product = case.matmul(a, weights);
         case.output(product);
     }
-    for program in OnGpu::each(&case.graph) {
+    for program in OnGpu::each(&case.with_forms()) {
         program.check(&mut case, &[[1; 3], [40; 3]], EXACT, "weights");
     }
 }
@@ -148,9 +145,12 @@ fn convolutions() {
         let (low, high) = (vec![padding.into(); rank], vec![padding.into(); rank]);
         let window = Window { strides: vec![stride; rank], dilations: vec![dilation; rank], low, high };
         let y = case.op(Core::Conv { groups, window }, &[x, w]);
+        if filters[1] == 1 {
+            case.compile_as(y, "core.depthwise", [x, w]);
+        }
         case.output(y);
     }
-    for program in OnGpu::each(&case.graph) {
+    for program in OnGpu::each(&case.with_forms()) {
         program.check(&mut case, &[[1, 1, 0], [7, 7, 0], [3, 40, 0], [0, 5, 0]], EXACT, "convolutions");
     }
 }
