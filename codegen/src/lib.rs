@@ -25,6 +25,6 @@ pub use cpu::{compile, probe};
 pub use error::CodegenError;
 pub use image::{Image, Target};
 pub use llvm::{MachineCode, llvm_version};
-pub use plan::{Argument, Buffer, BufferId, Extent, GRAIN_COST, Grids, Guard, Launch, MAX_ELEMENTS, Plan, Port};
+pub use plan::{Argument, Buffer, BufferId, Extent, GRAIN_COST, Grids, Guard, Join, Launch, MAX_ELEMENTS, Plan, Port};
 pub use support::supports;
 pub use target::Cpu;

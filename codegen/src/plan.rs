@@ -1,6 +1,6 @@
 //! The launch plan: which kernels run, in what order, on what memory. Plain data, valid for every size.
 
-use rulec_ir::{Bindings, DType, Dim, Fact, NodeName, OpError};
+use rulec_ir::{Bindings, DType, Dim, Fact, NodeName, OpError, Symbol};
 use serde::{Deserialize, Serialize};
 
 /// The most that a run allows in one tensor. It keeps counts of bytes far from where the arithmetic of dimensions saturates.
@@ -93,6 +93,18 @@ pub struct Port {
     pub buffer: BufferId,
 }
 
+/// An output that continues an input along an axis, as a decoder's cache does.
+///
+/// If `room` is 0, each has a dense buffer of its own. Otherwise they are one buffer, which is laid out as if that axis
+/// had `room` elements, and that is no less than either has. Joins with the same symbol all do the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Join {
+    pub input: usize,
+    pub output: usize,
+    pub axis: usize,
+    pub room: Symbol,
+}
+
 /// A shape that must have no negative size, and a number of elements that can be counted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
@@ -123,6 +135,8 @@ pub struct Plan {
     /// Results that may be written over the input at a position, in the order of their buffers. No guard can fail
     /// once any of them is written.
     pub in_place: Vec<(BufferId, usize)>,
+    /// In the order of their outputs.
+    pub joins: Vec<Join>,
     /// Empty on a CPU.
     pub grids: Grids,
 }

@@ -2,9 +2,12 @@
 
 use rulec_ir::{Core, DType, Dim, Fused, Graph, Info, Node, TensorType};
 
+/// Those that ONNX Runtime takes.
+const BLOCK_SIZES: [usize; 5] = [16, 32, 64, 128, 256];
+
 /// Whether a primitive or a fused form, with the types that it has in `graph`, can be part of a compiled graph.
 pub fn supports(graph: &Graph, node: &Node) -> bool {
-    let operands = node.operands.iter().map(|operand| operand.map(|value| &graph[value]));
+    let operands = node.operands.iter().flatten().map(|&value| Some(&graph[value]));
     let machine_type = |info: Option<&Info>| info?.ty.as_tensor().cloned().filter(|ty| is_machine_type(ty.dtype));
     let Some(operands) = operands.map(machine_type).collect::<Option<Vec<_>>>() else { return false };
     let (Some(result), 1) = (machine_type(node.results.first()), node.results.len()) else { return false };
@@ -13,6 +16,9 @@ pub fn supports(graph: &Graph, node: &Node) -> bool {
     }
     if let Some(fused) = Fused::decode(node.op, &node.attrs) {
         return suits(&fused, &operands);
+    }
+    if operands.len() != node.operands.len() {
+        return false;
     }
     let has_bool = operands.iter().chain([&result]).any(|ty| ty.dtype == DType::Bool);
     match Core::decode(node.op, &node.attrs) {
@@ -29,15 +35,26 @@ fn suits_convolution(filters: Option<&TensorType>) -> bool {
 }
 
 fn suits(fused: &Fused, operands: &[TensorType]) -> bool {
+    let has_elements = |ty: &TensorType| !ty.shape.contains(&Dim::ZERO);
     match fused {
-        Fused::Depthwise(_) => return suits_convolution(operands.get(1)),
-        Fused::NarrowDot { .. } => return operands.len() == 2,
-        _ => {}
+        Fused::Windows { sizes, window } => {
+            let lengths = [window.strides.len(), window.dilations.len(), window.low.len(), window.high.len()];
+            lengths == [sizes.len(); 4] && matches!(operands, [x] if x.shape.len() == sizes.len() + 2)
+        }
+        Fused::Attention { .. } => operands.iter().all(|ty| has_elements(ty) && ty.dtype != DType::F64),
+        Fused::BlockDot { .. } => {
+            let [a, _, scales, ..] = operands else { return false };
+            let size = a.shape.last().and_then(|depth| depth.floor_div(&scales.shape[1]).as_usize());
+            operands.iter().all(has_elements) && size.is_some_and(|size| BLOCK_SIZES.contains(&size))
+        }
+        Fused::Depthwise(_) => suits_convolution(operands.get(1)),
+        Fused::NarrowDot { .. } => operands.len() == 2,
+        Fused::Store => true,
+        Fused::Softmax | Fused::LayerNorm { .. } => normalises_rows(fused, operands),
     }
-    if let Fused::Windows { sizes, window } = fused {
-        let lengths = [window.strides.len(), window.dilations.len(), window.low.len(), window.high.len()];
-        return lengths == [sizes.len(); 4] && matches!(operands, [x] if x.shape.len() == sizes.len() + 2);
-    }
+}
+
+fn normalises_rows(fused: &Fused, operands: &[TensorType]) -> bool {
     let Some((length, vectors)) = operands.first().and_then(|x| x.shape.last()).zip(operands.get(1..)) else {
         return false;
     };

@@ -31,6 +31,7 @@ const LEVELS: &[Level] = &[
     x86("x86-64-v4", Some("avx512"), "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"),
     Level { cpu: "x86-64-v4", ..x86("x86-64-v4-vnni", None, "+avx512vnni") },
     Level { name: "aarch64", alias: Some("neon"), architecture: "aarch64", cpu: "generic", adds: "+neon" },
+    Level { name: "aarch64-dotprod", alias: None, architecture: "aarch64", cpu: "generic", adds: "+dotprod" },
 ];
 
 /// A CPU's name and features, as LLVM spells them.

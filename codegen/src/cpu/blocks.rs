@@ -31,6 +31,8 @@ pub struct Span<'k> {
     pub done: Val<'k>,
     pub count: Val<'k>,
     pub is_last: Val<'k>,
+    /// Whether only a run knows how many steps it has, whatever its depth says.
+    is_part: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +82,7 @@ impl Depth {
             let (done, count) =
                 (runs.start * length + steps.start, (runs.end - runs.start) * (steps.end - steps.start));
             let is_last = runs.end.eq(run_count) & steps.end.eq(length);
-            body(&Span { depth: self.clone(), runs, steps, done, count, is_last });
+            body(&Span { depth: self.clone(), runs, steps, done, count, is_last, is_part: false });
         };
         let run = |runs| pieces(&self.length, self.steps_per_run, Box::new(|steps| strip(runs, steps)));
         pieces(&Dim::product(&self.runs), self.runs_per_strip, Box::new(run));
@@ -88,6 +90,12 @@ impl Depth {
 }
 
 impl<'k> Span<'k> {
+    /// Some of its steps. It is one run.
+    pub fn part(&self, steps: Range<Val<'k>>) -> Span<'k> {
+        let (depth, runs, count) = (self.depth.clone(), self.runs.clone(), steps.end - steps.start);
+        Span { depth, runs, done: steps.start, steps, count, is_part: true, ..*self }
+    }
+
     pub fn is_first(&self) -> Val<'k> {
         self.runs.start.eq(0) & self.steps.start.eq(0)
     }
@@ -116,12 +124,13 @@ impl<'k> Span<'k> {
                 let step = |n: usize| Step { run, step: first + done + n, number: before + done + n };
                 body(&Vec::from_iter((0..size).map(step)), state)
             };
-            if let Some(size @ 1..=SHORT_RUN) = length.as_usize().filter(|_| unroll > 1) {
+            if let Some(size @ 1..=SHORT_RUN) = length.as_usize().filter(|_| unroll > 1 && !self.is_part) {
                 return round(k.int(0), size, state);
             }
             let whole = count - count.div_rem(unroll).1;
             let state = k.fold(k.int(0)..whole, k.int(unroll), state, |done, state| round(done, unroll, state));
-            if length.exact_div(&unroll.into()).is_some() && steps_per_run.is_multiple_of(unroll) {
+            let is_even = length.exact_div(&unroll.into()).is_some() && steps_per_run.is_multiple_of(unroll);
+            if unroll == 1 || (is_even && !self.is_part) {
                 return state;
             }
             k.fold(whole..count, k.int(1), &state, |done, state| round(done, 1, state))
@@ -192,6 +201,10 @@ impl Rows {
 impl<'k> Block<'k> {
     pub fn first_row(&self) -> Val<'k> {
         self.rows(self.tiles.start).start
+    }
+
+    pub fn all_rows(&self) -> Range<Val<'k>> {
+        self.first_row()..self.rows(self.tiles.end).start
     }
 
     pub fn rows(&self, tile: Val<'k>) -> Range<Val<'k>> {

@@ -1,9 +1,11 @@
 //! CPU schedules: the loop nest for each kind of stage, and the plan that launches them.
 //!
-//! A schedule writes a kernel and gives its number of tasks. No sum is split between tasks.
+//! A schedule writes a kernel and gives its number of tasks. No result depends on which thread does a task.
 
 mod attention;
+mod block_product;
 mod blocks;
+mod encode;
 mod in_place;
 mod normalise;
 mod panel;
@@ -11,17 +13,17 @@ mod probe;
 mod product;
 mod scheduler;
 mod sort;
+mod store;
 mod sweep;
 mod tile;
 mod weights;
 
-use indexmap::{IndexMap, IndexSet};
 use rulec_ir::{Dim, Graph};
 
 pub use self::probe::probe;
 use self::scheduler::Scheduler;
-use crate::fuse::{self, Abilities, ByteProducts, Kind, Stage};
-use crate::plan::{Launch, Plan};
+use crate::fuse::{self, Abilities, ByteProducts, Kind, Right, Stage};
+use crate::plan::{Buffer, BufferId, Launch, Plan};
 use crate::{CodegenError, Compiled, Cpu, Kernels, arena};
 
 fn byte_products(target: &Cpu) -> ByteProducts {
@@ -30,6 +32,8 @@ fn byte_products(target: &Cpu) -> ByteProducts {
         ByteProducts::Any
     } else if target.has(if wide { "+avx512bw" } else { "+avx2" }) {
         ByteProducts::Small
+    } else if target.has("+dotprod") {
+        ByteProducts::Signed
     } else {
         ByteProducts::None
     }
@@ -38,24 +42,36 @@ fn byte_products(target: &Cpu) -> ByteProducts {
 /// Compiles a typed graph of inputs, constants and nodes that [`supports`](crate::supports) accepts.
 pub fn compile(graph: &Graph, target: &Cpu) -> Result<Compiled, CodegenError> {
     // The keys and values of a wider head would not fit a thread's own memory.
-    let abilities = Abilities { byte_products: byte_products(target), widest_head: 256, ..Abilities::default() };
+    let abilities = Abilities {
+        byte_products: byte_products(target),
+        widest_head: 256,
+        skips_keys: true,
+        continues_inputs: true,
+        ..Abilities::default()
+    };
     let fusion = fuse::fuse(graph, abilities)?;
     let plan = Plan { in_place: in_place::pairs(&fusion), ..fusion.empty_plan() };
-    let mut scheduler = Scheduler { fusion: &fusion, target, plan, kernels: IndexSet::new(), packed: IndexMap::new() };
-    let handed_on = fusion.handed_on();
+    let mut scheduler = Scheduler::new(&fusion, target, plan);
+    let mut writers = vec![0; fusion.storage.len()];
+    fusion.stages.iter().for_each(|stage| writers[stage.target.buffer.index()] += 1);
     for stage in &fusion.stages {
         let buffer = stage.target.buffer.index();
-        if handed_on[buffer] && scheduler.plan.rearranges_weights(&fusion, stage) {
+        if writers[buffer] == 1
+            && scheduler.plan.buffers[buffer] == Buffer::Unused
+            && scheduler.plan.rearranges_weights(&fusion, stage)
+        {
             scheduler.plan.buffers[buffer] = scheduler.room(stage.target.dtype, &stage.formula.shape)?;
             scheduler.prepare(stage);
         } else {
             scheduler.stage(stage)?;
         }
     }
-    let Scheduler { mut plan, kernels, .. } = scheduler;
+    let Scheduler { mut plan, kernels, temporaries, .. } = scheduler;
     plan.kernels = kernels.len();
     plan.scratch = kernels.iter().map(|kernel| kernel.scratch).max().unwrap_or(0);
-    arena::place(&mut plan, |buffer| fusion.storage[buffer.index()].bytes());
+    let size_of =
+        |buffer: BufferId| temporaries.get(&buffer).cloned().unwrap_or_else(|| fusion.storage[buffer.index()].bytes());
+    arena::place(&mut plan, size_of);
     Ok(Compiled { plan, kernels: Kernels(Vec::from_iter(kernels)), constants: fusion.constants })
 }
 
@@ -72,8 +88,16 @@ impl Scheduler<'_> {
             Kind::LayerNorm { epsilon, scale, shift } => {
                 normalise::layer_norm(&k, stage, *epsilon, scale, shift, lanes)
             }
+            Kind::Store(parts) => store::store(&k, stage, parts, lanes),
+            Kind::Encode(coding) => encode::encode(&k, stage, *coding),
+            Kind::Product(product) if let Right::Blocks(blocks) = &product.right => {
+                block_product::multiply(&k, stage, product, blocks, self.target)
+            }
             Kind::Product(product) => self.multiply(&k, stage, product)?,
-            Kind::Attention(attention) => attention::attend(&k, stage, attention, self.target),
+            Kind::Attention(attention) => {
+                self.attend(stage, attention);
+                return Ok(());
+            }
         };
         let launch = self.launch(k, tasks, stage.label(), stage.flops(), stage.bytes());
         self.plan.launches.push(Launch { guard: stage.guard.clone(), ..launch });

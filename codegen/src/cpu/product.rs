@@ -189,6 +189,7 @@ impl<'k> Nest<'k, '_> {
             }),
             (None, Right::Matrix(matrix)) => strip.pack_matrix(matrix),
             (None, Right::Patches(patches)) => strip.pack_patches(patches),
+            (None, Right::Blocks(_)) => unreachable!("blocks have a loop nest of their own"),
         }
         strip
     }

@@ -17,9 +17,22 @@ pub struct Scheduler<'a> {
     pub kernels: IndexSet<Kernel>,
     /// The matrices that are packed already.
     pub packed: IndexMap<(Formula, Layout), Packed>,
+    /// The sizes of the buffers that a stage's launches pass to each other.
+    pub temporaries: IndexMap<BufferId, Dim>,
 }
 
-impl Scheduler<'_> {
+impl<'a> Scheduler<'a> {
+    pub fn new(fusion: &'a Fusion, target: &'a Cpu, plan: Plan) -> Scheduler<'a> {
+        Scheduler {
+            fusion,
+            target,
+            plan,
+            kernels: IndexSet::new(),
+            packed: IndexMap::new(),
+            temporaries: IndexMap::new(),
+        }
+    }
+
     pub fn builder(&self) -> Builder {
         Builder::new(self.target.has("+f16c") || self.target.has("+neon"))
     }
@@ -27,6 +40,19 @@ impl Scheduler<'_> {
     pub fn launch(&mut self, k: Builder, tasks: Dim, label: String, flops: Dim, bytes: Dim) -> Launch {
         let (kernel, arguments) = k.finish();
         Launch { label, kernel: self.kernels.insert_full(kernel).0, arguments, tasks, flops, bytes, guard: None }
+    }
+
+    /// Adds one to each run. `work` is its flops and its bytes.
+    pub fn add_launch(&mut self, k: Builder, tasks: Dim, label: String, [flops, bytes]: [Dim; 2]) {
+        let launch = self.launch(k, tasks, label, flops, bytes);
+        self.plan.launches.push(launch);
+    }
+
+    pub fn temporary(&mut self, dtype: DType, count: &Dim) -> View {
+        let buffer = BufferId(self.plan.buffers.len() as u32);
+        self.plan.buffers.push(Buffer::Unused);
+        self.temporaries.insert(buffer, count * &dtype.size().into());
+        View { buffer, dtype, at: Affine::dense(std::slice::from_ref(count)) }
     }
 
     pub fn room(&mut self, dtype: DType, shape: &[Dim]) -> Result<Buffer, CodegenError> {

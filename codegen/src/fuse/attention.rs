@@ -1,95 +1,129 @@
-//! Joins a product, a softmax of its rows and a product with those into one stage, which never stores the scores.
+//! `core.attention` as one stage, which never stores the scores.
+//!
+//! Its parts are those of two products with a softmax between them:
+//!
+//! ```text
+//! scores   q · kᵀ
+//! logits   the epilogue of `scores`: select(shown, cap · tanh(scores · factor) + bias, fill)
+//! mix      weights · v, whose epilogue is the stage's own
+//! ```
+//!
+//! Where a device has no room for a head, they are three stages.
 
-use rulec_ir::{Compare, DType, Dim, Unary};
+use rulec_ir::{Binary, Compare, DType, Dim, Dot, Unary};
 
-use super::epilogue::is_row_major;
-use super::{Abilities, Attention, Formula, Fusion, Kind, Op, Product, Right, Stage, View};
+use super::epilogue::attach;
+use super::{Affine, Attention, Formula, Fusion, Kind, Op, Product, Stage, View};
 
-pub fn group(fusion: &mut Fusion) {
-    let handed_on = fusion.handed_on();
-    let (writers, abilities) = (vec![None; fusion.storage.len()], fusion.abilities);
-    let mut chain = Chain { stages: vec![], writers, abilities };
-    for mut stage in std::mem::take(&mut fusion.stages) {
-        if let Some((attention, parts)) = chain.ending_in(&stage) {
-            parts.into_iter().for_each(|part| chain.stages[part] = None);
-            stage.kind = Kind::Attention(Box::new(attention));
+/// The operands after the values, each over `[rows.., keys]`.
+struct Shaping {
+    factor: Option<Formula>,
+    cap: Option<Formula>,
+    bias: Option<Formula>,
+    shown: Option<[Formula; 2]>,
+    /// The first key that a query sees, and the one after its last.
+    range: Option<[Formula; 2]>,
+}
+
+fn number(value: f32, shape: &[Dim]) -> Formula {
+    Formula::leaf(Op::Literal(value.to_bits().into()), DType::F32, shape)
+}
+
+fn select(condition: &Formula, then: &Formula, otherwise: &Formula) -> Formula {
+    Formula::apply(Op::Select, then.dtype(), &[condition, then, otherwise])
+}
+
+fn compared(op: Compare, a: &Formula, b: &Formula) -> Formula {
+    Formula::apply(Op::Compare(op), DType::Bool, &[a, b])
+}
+
+impl Shaping {
+    /// It takes no account of the range.
+    fn logits(&self, scores: Formula) -> Formula {
+        let scaled = self.factor.iter().fold(scores, |x, factor| x.binary(Binary::Mul, factor));
+        let tanh = |x: &Formula| Formula::apply(Op::Unary(Unary::Tanh), DType::F32, &[x]);
+        let capped = self.cap.iter().fold(scaled, |x, cap| tanh(&x).binary(Binary::Mul, cap));
+        let add = |x: Formula, bias: &Formula| x.cast(bias.dtype()).binary(Binary::Add, bias).cast(DType::F32);
+        let biased = self.bias.iter().fold(capped, add);
+        self.shown.iter().fold(biased, |x, [shown, fill]| select(shown, &x, fill))
+    }
+
+    fn logits_in_range(&self, scores: Formula) -> Formula {
+        let logits = self.logits(scores);
+        let Some([first, end]) = &self.range else { return logits };
+        let mut along_keys = Affine::uniform(Dim::ZERO, logits.shape.len());
+        along_keys.strides[logits.shape.len() - 1] = Dim::ONE;
+        let key = Formula::leaf(Op::Position(along_keys), DType::I64, &logits.shape);
+        let inside = compared(Compare::Le, first, &key).binary(Binary::And, &compared(Compare::Lt, &key, end));
+        select(&inside, &logits, &number(f32::NEG_INFINITY, &logits.shape))
+    }
+}
+
+/// The product, within each matrix of a batch of `rank` axes, of the left operand's last axis with `axis` of the right.
+fn by_matrix(rank: usize, axis: usize) -> Dot {
+    let batch = Vec::from_iter(0..rank);
+    Dot { batch_a: batch.clone(), batch_b: batch, sum_a: vec![rank + 1], sum_b: vec![rank + axis] }
+}
+
+impl Fusion {
+    pub(super) fn attention(
+        &mut self,
+        operands: &[Option<&Formula>],
+        rows: &[Dim],
+        zeroes_nan: bool,
+        shape: &[Dim],
+    ) -> Formula {
+        let [q, k, v] = [0, 1, 2].map(|at| operands[at].expect("a supported attention has these"));
+        let (rank, keys) = (q.shape.len() - 2, &k.shape[q.shape.len() - 2..q.shape.len() - 1]);
+        let (square, space) = ([&q.shape[..=rank], keys].concat(), [rows, keys].concat());
+        let shaping = self.shaping(&operands[3..], &space);
+        let scores = self.contraction(&by_matrix(rank, 1), q, k, &square);
+        if let Some(attention) = self.joined(&scores, &shaping, v, [&square, &space, shape]) {
+            let result = self.product(attention.mix.clone(), shape);
+            let stage = self.stages.last_mut().expect("the product is a stage");
+            stage.kind = Kind::Attention(Box::new(Attention { zeroes_nan, ..attention }));
+            return result;
         }
-        if handed_on[stage.target.buffer.index()] && is_row_major(&stage) {
-            chain.writers[stage.target.buffer.index()] = Some(chain.stages.len());
+        let logits = shaping.logits_in_range(self.product(scores, &space));
+        let mut weights = self.normalise(Kind::Softmax, &logits);
+        if zeroes_nan {
+            weights = select(&compared(Compare::Eq, &weights, &weights), &weights, &number(0.0, &space));
         }
-        chain.stages.push(Some(stage));
-    }
-    fusion.stages = chain.stages.into_iter().flatten().collect();
-}
-
-/// The stages so far, and the one that writes each row-major buffer with a single reader.
-struct Chain {
-    stages: Vec<Option<Stage>>,
-    writers: Vec<Option<usize>>,
-    abilities: Abilities,
-}
-
-impl Chain {
-    /// The stage whose results `view` reads, all and in order.
-    fn source(&self, view: &View, shape: &[Dim]) -> Option<(usize, &Stage)> {
-        let position = self.writers[view.buffer.index()]?;
-        let stage = self.stages[position].as_ref()?;
-        let in_order = view.at.counting_order(shape).is_some_and(|order| order.is_sorted());
-        (in_order && stage.formula.count() == Dim::product(shape)).then_some((position, stage))
+        let weights = self.reshape(&weights, &square);
+        self.dot(&by_matrix(rank, 0), &weights, v, shape)
     }
 
-    /// Without a last cast between f32 and a half float that the device multiplies.
-    fn uncast(&self, formula: &Formula) -> Formula {
-        let is_half = |x: &Formula| self.abilities.halves.contains(&x.dtype());
-        let between = |a: &Formula, b: &Formula| is_half(a) && b.dtype() == DType::F32;
-        let inner = formula.before_cast().filter(|inner| between(inner, formula) || between(formula, inner));
-        inner.unwrap_or_else(|| formula.clone())
+    fn shaping(&mut self, operands: &[Option<&Formula>], space: &[Dim]) -> Shaping {
+        let spread = |at: usize| Some(self.broadcast((*operands.get(at)?)?, space));
+        let [factor, cap, bias, shown, fill, first, end] = std::array::from_fn(spread);
+        let both = |a: Option<Formula>, b: Option<Formula>| Some([a?, b?]);
+        Shaping { factor, cap, bias, shown: both(shown, fill), range: both(first, end) }
     }
 
-    /// The attention that `last` completes, and the positions of its earlier stages.
-    fn ending_in(&self, last: &Stage) -> Option<(Attention, Vec<usize>)> {
-        let mix = plain_product(last)?;
-        let (position, mut softmax) = self.source(&mix.left, &mix.left_shape())?;
-        let (mut parts, mut zeroes_nan) = (vec![position], false);
-        if matches!(softmax.kind, Kind::Map) {
-            let weights = self.uncast(&softmax.formula);
-            zeroes_nan = !weights.is_leaf();
-            let (position, source) =
-                self.source(weights.as_view().or_else(|| zeroed_nan(&weights))?, &weights.shape)?;
-            parts.push(position);
-            softmax = source;
-        }
-        let (position, first) = self.source(self.uncast(&softmax.formula).as_view()?, &softmax.formula.shape)?;
-        parts.push(position);
-        let scores = plain_product(first)?;
-        let is_head = |size: &Dim| size.as_usize().is_some_and(|size| (1..=self.abilities.widest_head).contains(&size));
-        let fits = matches!(softmax.kind, Kind::Softmax)
-            && softmax.formula.shape.last() == Some(&scores.columns)
-            && softmax.formula.dtype() == DType::F32
-            && scores.left.dtype == mix.left.dtype
-            && (scores.row_count(), &scores.columns) == (mix.row_count(), &mix.depth[0])
-            && Dim::product(&scores.batch) == Dim::product(&mix.batch)
-            && is_head(&scores.depth[0])
-            && is_head(&mix.columns);
-        fits.then(|| {
-            (Attention { scores: scores.clone(), logits: first.formula.clone(), zeroes_nan, mix: mix.clone() }, parts)
-        })
+    /// `square` is the shape of the scores, and `space` that of the logits.
+    fn joined(
+        &mut self,
+        scores: &Product,
+        shaping: &Shaping,
+        values: &Formula,
+        [square, space, shape]: [&[Dim]; 3],
+    ) -> Option<Attention> {
+        let is_head = |size: &Dim| size.as_usize().is_some_and(|size| size <= self.abilities.widest_head);
+        let dtype = scores.left.dtype;
+        let is_multiplied_alike = dtype == DType::F32 || self.factors(values, values).0.dtype() == dtype;
+        (is_head(&scores.steps()) && is_head(&shape[shape.len() - 1]) && is_multiplied_alike).then_some(())?;
+
+        // No stage writes it. It stands for the scores, and then for the weights.
+        let place = self.allocate(DType::F32, space);
+        let (given, skips) = (Formula::load(place.clone(), space), self.abilities.skips_keys);
+        let formula = if skips { shaping.logits(given) } else { shaping.logits_in_range(given) };
+        let map = Stage { kind: Kind::Map, formula, target: place.clone(), guard: None };
+        let (scores, Stage { formula: logits, .. }) = attach(scores, &map, &place)?;
+
+        let weights = Formula::load(View { dtype, at: Affine::dense(square), ..place }, square);
+        let mix = self.contraction(&by_matrix(square.len() - 2, 0), &weights, values, shape);
+        let by_query = |bound: &Formula| bound.pick(0..space.len() - 1);
+        let range = shaping.range.as_ref().filter(|_| skips).map(|range| range.each_ref().map(by_query));
+        (mix.batch == scores.batch).then_some(Attention { scores, logits, range, zeroes_nan: false, mix })
     }
-}
-
-fn plain_product(stage: &Stage) -> Option<&Product> {
-    let Kind::Product(product) = &stage.kind else { return None };
-    let plain = matches!(product.right, Right::Matrix(_)) && product.depth.len() == 1;
-    (plain && product.sum_dtype() == DType::F32).then_some(product)
-}
-
-/// The view `x`, if the formula is `if x is NaN { 0 } else { x }`.
-fn zeroed_nan(formula: &Formula) -> Option<&View> {
-    let view = formula.views().next()?;
-    let (x, zero) =
-        (Formula::load(view.clone(), &formula.shape), Formula::leaf(Op::Literal(0), view.dtype, &formula.shape));
-    let is_number = Formula::apply(Op::Compare(Compare::Eq), DType::Bool, &[&x, &x]);
-    let is_nan = Formula::apply(Op::Unary(Unary::Not), DType::Bool, &[&is_number]);
-    let forms = [[&is_nan, &zero, &x], [&is_number, &x, &zero]];
-    forms.iter().any(|operands| Formula::apply(Op::Select, view.dtype, operands) == *formula).then_some(view)
 }

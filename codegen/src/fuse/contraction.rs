@@ -65,7 +65,7 @@ fn matrices(batch: &[Dim], rows: &Dim, columns: &Dim) -> Vec<Dim> {
 
 impl Fusion {
     /// The operands of a product, in the dtype that the device multiplies.
-    fn factors(&self, a: &Formula, b: &Formula) -> (Formula, Formula) {
+    pub(super) fn factors(&self, a: &Formula, b: &Formula) -> (Formula, Formula) {
         let (a, b) = (a.widened(), b.widened());
         let half = |x: &Formula| {
             x.before_cast().filter(|inner| x.dtype() == DType::F32 && self.abilities.halves.contains(&inner.dtype()))
@@ -74,12 +74,25 @@ impl Fusion {
     }
 
     pub(super) fn dot(&mut self, dot: &Dot, a: &Formula, b: &Formula, shape: &[Dim]) -> Formula {
+        let product = self.contraction(dot, a, b, shape);
+        self.product(product, shape)
+    }
+
+    /// The product that a dot comes to. It is not a stage yet.
+    pub(super) fn contraction(&mut self, dot: &Dot, a: &Formula, b: &Formula, shape: &[Dim]) -> Product {
         let (a, b) = self.factors(a, b);
-        self.dot_in(Words::Whole, dot, &a, &b, shape)
+        self.contraction_in(Words::Whole, dot, &a, &b, shape)
     }
 
     /// Unless the words are whole, `a` is stored as their parts.
-    pub(super) fn dot_in(&mut self, words: Words, dot: &Dot, a: &Formula, b: &Formula, shape: &[Dim]) -> Formula {
+    pub(super) fn contraction_in(
+        &mut self,
+        words: Words,
+        dot: &Dot,
+        a: &Formula,
+        b: &Formula,
+        shape: &[Dim],
+    ) -> Product {
         let stored = self.view(a);
         let axes = DotAxes::of(dot, &stored.at, b);
         let left = Formula::load(stored, &a.shape).pick(axes.left);
@@ -91,7 +104,7 @@ impl Fusion {
         let (left, right) = words.pack(left, right);
 
         let first_sum = left.shape.len() - (right.shape.len() - axes.batch - 1);
-        let product = Product {
+        Product {
             batch: shape[..axes.batch].to_vec(),
             rows: left.shape[axes.batch..first_sum].to_vec(),
             depth: left.shape[first_sum..].to_vec(),
@@ -100,8 +113,7 @@ impl Fusion {
             right: Right::Matrix(right),
             words,
             row_axes: axes.batch..axes.batch + 1,
-        };
-        self.product(product, shape)
+        }
     }
 
     /// A product for each image and group: its filters are the rows, and its patches the columns.
@@ -138,7 +150,7 @@ impl Fusion {
         self.reduce(&terms, Fold::Sum, pixels.len())
     }
 
-    fn product(&mut self, product: Product, shape: &[Dim]) -> Formula {
+    pub(super) fn product(&mut self, product: Product, shape: &[Dim]) -> Formula {
         let (dtype, space) = (product.sum_dtype(), matrices(&product.batch, &product.row_count(), &product.columns));
         let target = self.allocate(dtype, &space);
         let result = View { at: Affine::dense(shape), ..target };

@@ -3,7 +3,7 @@
 use rulec_ir::Dim;
 
 use super::fusion::MAX_TERMS;
-use super::{Axis, Fusion, Kind, Op, Product, Remap, Stage, View};
+use super::{Attention, Axis, Fusion, Kind, Op, Product, Remap, Stage, View};
 
 /// No vector of any target has more lanes.
 const MAX_LANES: usize = 16;
@@ -22,15 +22,21 @@ pub fn merge(fusion: &mut Fusion) {
         Kind::Reduce { .. } if !holds_back(map) => finish_reduction(writer, map, read),
         _ => None,
     });
+    let is_bare =
+        |writer: &Stage| writer.formula.is_leaf() && writer.formula.terms()[0].op == Op::Given && is_row_major(writer);
     merge_with(fusion, |writer, map, read| match &writer.kind {
-        Kind::Product(product) if writer.formula.terms()[0].op == Op::Given && writer.formula.is_leaf() => {
-            is_row_major(writer).then(|| attach(product, map, read))?
+        Kind::Product(product) if is_bare(writer) => {
+            attach(product, map, read).map(|(product, map)| Stage { kind: Kind::Product(product.into()), ..map })
+        }
+        Kind::Attention(attention) if is_bare(writer) => {
+            let (mix, map) = attach(&attention.mix, map, read)?;
+            Some(Stage { kind: Kind::Attention(Attention { mix, ..*attention.clone() }.into()), ..map })
         }
         _ => None,
     });
 }
 
-pub(super) fn is_row_major(stage: &Stage) -> bool {
+fn is_row_major(stage: &Stage) -> bool {
     stage.target.at.counting_order(&stage.formula.shape).is_some_and(|order| order.is_sorted())
 }
 
@@ -89,8 +95,8 @@ fn finish_reduction(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {
     Some(Stage { target: map.target, ..writer })
 }
 
-/// The product with `map` as its epilogue.
-fn attach(product: &Product, map: &Stage, sums: &View) -> Option<Stage> {
+/// The product, and `map` as its epilogue.
+pub(super) fn attach(product: &Product, map: &Stage, sums: &View) -> Option<(Product, Stage)> {
     (map.formula.count() == product.count()).then_some(())?;
     let map = Stage { formula: map.formula.replace(sums, &Op::Given), ..map.clone() };
     let mut batch = map.merged_axes(0..map.formula.shape.len());
@@ -102,7 +108,7 @@ fn attach(product: &Product, map: &Stage, sums: &View) -> Option<Stage> {
     }
     let product = Product { row_axes: batch.len()..batch.len() + rows.len(), ..product.clone() };
     let space = [batch, rows, columns].into_iter().flatten().collect();
-    Some(Stage { kind: Kind::Product(Box::new(product)), ..map.remap(&space) })
+    Some((product, map.remap(&space)))
 }
 
 /// Takes inner axes with `count` elements in all, and at least one axis. Cuts one in two if it must.

@@ -1,9 +1,9 @@
 //! The stages and buffers of a graph, as they are being added.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use rulec_ir::{Bindings, DType, Dim, Tensor};
 
-use super::{Affine, Formula, Kind, Stage, View, typical};
+use super::{Affine, Coding, Formula, Kind, Stage, View, typical};
 use crate::plan::{Buffer, BufferId, Plan};
 
 /// Bounds the size of a kernel, and so the time that LLVM takes.
@@ -32,6 +32,8 @@ pub struct Fusion {
     pub stages: Vec<Stage>,
     /// Positions that a guard has shown to lie from 0 to below a size.
     pub(super) in_range: IndexSet<(Formula, Dim)>,
+    /// The left operands of block products, and their records.
+    pub(super) coded: IndexMap<(Formula, Coding), View>,
     pub(super) abilities: Abilities,
     /// The sizes that the user has called typical.
     pub(super) typical: Bindings,
@@ -45,6 +47,10 @@ pub struct Abilities {
     pub halves: &'static [DType],
     /// The most features of a head whose attention it does in one stage.
     pub widest_head: usize,
+    /// Whether its attention goes by the range of keys that a query sees. If not, that becomes part of the logits.
+    pub skips_keys: bool,
+    /// Whether its runtime can put a [join](crate::Join)'s output in the memory of its input.
+    pub continues_inputs: bool,
     /// Whether it shares a long reduction among its threads by itself, and does what little follows in the same launch.
     pub splits_reductions: bool,
 }
@@ -56,6 +62,8 @@ pub enum ByteProducts {
     None,
     /// Only where the sum of two products fits an `i16`.
     Small,
+    /// Only where the left one is below 128.
+    Signed,
     Any,
 }
 
@@ -93,7 +101,7 @@ impl Fusion {
         let mut written = vec![Some(Dim::ZERO); self.storage.len()];
         for Stage { kind, formula, target, .. } in &self.stages {
             let count = &mut written[target.buffer.index()];
-            let is_scatter = matches!(kind, Kind::Scatter { .. });
+            let is_scatter = matches!(kind, Kind::Scatter { .. } | Kind::Store(_));
             *count = count.take().filter(|_| !is_scatter).map(|count| &count + &target.at.reach(&formula.shape));
         }
         written.into_iter().zip(&self.storage).map(|(count, storage)| count.as_ref() == Some(&storage.count)).collect()

@@ -18,6 +18,11 @@ pub fn div_ceil(size: &Dim, divisor: usize) -> Dim {
     (size + &(divisor - 1).into()).floor_div(&divisor.into())
 }
 
+/// 1 if `size` is more than `limit`, and otherwise 0.
+pub fn exceeds(size: &Dim, limit: usize) -> Dim {
+    (size - &limit.into()).maximum(&Dim::ZERO).minimum(&Dim::ONE)
+}
+
 /// All axes in order, except that `axis` comes last.
 pub fn moved_last(rank: usize, axis: usize) -> Vec<usize> {
     (0..rank).filter(|&other| other != axis).chain([axis]).collect()

@@ -29,13 +29,18 @@ impl Fusion {
         }
         let largest = parts.iter().rev().max_by_key(|part| self.expected(&part.count())).unwrap_or(&parts[0]);
         let result = self.allocate_in(largest.dtype(), shape, &largest.storage_order(shape.len()));
-        let mut origin = vec![Dim::ZERO; shape.len()];
+        self.lay_along(parts, axis, Dim::ZERO, &result);
+        Formula::load(result, shape)
+    }
+
+    /// Stores the parts one after the other along an axis of `result`, from `start` on.
+    pub(super) fn lay_along(&mut self, parts: &[&Formula], axis: usize, start: Dim, result: &View) {
+        let mut origin = [vec![Dim::ZERO; axis], vec![start]].concat();
         for &part in parts {
-            let place = Remap { origin: origin.clone(), ..Remap::pick(&part.shape, 0..shape.len()) };
+            let place = Remap { origin: origin.clone(), ..Remap::pick(&part.shape, 0..part.shape.len()) };
             self.push(Kind::Map, part.clone(), result.remap(&place));
             origin[axis] = &origin[axis] + &part.shape[axis];
         }
-        Formula::load(result, shape)
     }
 
     /// Puts `x` in `result`, from `low` on, and the filler in the rest.

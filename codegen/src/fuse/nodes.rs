@@ -27,6 +27,13 @@ impl Fusion {
                 Fused::Depthwise(window) => self.depthwise(operands[0], operands[1], &window, &shape[2..]),
                 Fused::NarrowDot { dot, small } => self.narrow_dot(&dot, small, [operands[0], operands[1]], shape),
                 Fused::Windows { sizes, window } => self.channel_windows(operands[0], &sizes, &window, shape),
+                Fused::Attention { rows, zero_nan } => {
+                    let mut present = operands.iter().copied();
+                    let all = Vec::from_iter(node.operands.iter().map(|operand| operand.and_then(|_| present.next())));
+                    self.attention(&all, &rows, zero_nan, shape)
+                }
+                Fused::BlockDot { bits } => self.block_dot(operands, bits, shape),
+                Fused::Store => self.store(operands, shape),
             }
             .cast(dtype));
         }
@@ -143,7 +150,7 @@ impl Fusion {
         self.normalise(Kind::LayerNorm { epsilon, scale, shift }, x)
     }
 
-    fn normalise(&mut self, kind: Kind, x: &Formula) -> Formula {
+    pub(super) fn normalise(&mut self, kind: Kind, x: &Formula) -> Formula {
         let mut x = if self.abilities.halves.contains(&x.dtype()) { x.clone() } else { x.widened() };
         let latest = self.stages.iter().rfind(|stage| matches!(stage.kind, Kind::Product(_)));
         if latest.is_some_and(|product| x.views().any(|view| view.buffer == product.target.buffer)) {

@@ -1,12 +1,13 @@
 //! Finds the values that more than one kernel would otherwise compute.
 
-use rulec_ir::{Core, Graph, Node};
+use rulec_ir::{Core, Fused, Graph, Node};
 
-/// The kernels that need a value, each named by its last node.
+/// The kernels that need a value, each named by its last node. Attention reads each operand in a loop of its own, so there
+/// the operand's position counts too.
 #[derive(Clone, Copy, PartialEq)]
 enum Demand {
     None,
-    One(usize),
+    One([usize; 2]),
     Many,
 }
 
@@ -24,11 +25,13 @@ pub fn shared_nodes(graph: &Graph) -> Vec<bool> {
     let mut demands = vec![Demand::None; graph.nodes.len()];
     graph.output_values().for_each(|value| demands[value.node.index()] = Demand::Many);
     for (id, node) in graph.iter().rev() {
-        let kernel = match demands[id.index()] {
+        let is_attention = matches!(Fused::decode(node.op, &node.attrs), Some(Fused::Attention { .. }));
+        let own = match demands[id.index()] {
             Demand::One(kernel) if passes_through(node) => kernel,
-            _ => id.index(),
+            _ => [id.index(), 0],
         };
-        for value in node.reads() {
+        for (position, value) in node.reads().enumerate() {
+            let kernel = if is_attention { [id.index(), position] } else { own };
             let demand = &mut demands[value.node.index()];
             let alone = *demand == Demand::None || *demand == Demand::One(kernel);
             *demand = if alone { Demand::One(kernel) } else { Demand::Many };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use indexmap::IndexSet;
 use rulec_ir::{DType, Dim, Fold, Window};
 
-use super::{Affine, Axis, Formula, Remap, View, merged};
+use super::{Affine, Axis, Coding, Formula, Remap, View, merged};
 use crate::plan::{BufferId, Guard};
 
 #[derive(Clone, Debug)]
@@ -46,8 +46,24 @@ pub enum Kind {
         scale: Formula,
         shift: Formula,
     },
+    /// The formula is the new rows, over `[samples, heads, tokens, features]`.
+    Store(Box<Store>),
+    /// Of `[rows, blocks, size]`, into a record for each block.
+    Encode(Coding),
     Product(Box<Product>),
     Attention(Box<Attention>),
+}
+
+/// The rest of a `core.store`.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub past: Formula,
+    /// Over the samples.
+    pub kept: Formula,
+    pub dropped: Formula,
+    pub length: Dim,
+    /// 0 if the target is the memory of `past`, and otherwise 1.
+    pub is_apart: Dim,
 }
 
 /// A batch of matrix products, of half floats only on a device that multiplies those.
@@ -83,6 +99,19 @@ pub enum Right {
     /// Over `[batch.., depth.., columns]`.
     Matrix(Formula),
     Patches(Patches),
+    Blocks(Blocks),
+}
+
+/// Weights as codes, in panels of [`PANEL`](super::PANEL) columns. The left operand is the records of a [`Kind::Encode`].
+#[derive(Clone, Debug)]
+pub struct Blocks {
+    pub coding: Coding,
+    /// Dense words, over `[panels, words, columns]`.
+    pub codes: View,
+    /// Over `[panels, blocks, columns]`, like the next.
+    pub scales: Formula,
+    /// How far each block's code for 0 lies above the middle one, in units of that.
+    pub shifts: Option<Formula>,
 }
 
 /// Two products of f32 or of half floats, with a softmax between them.
@@ -93,6 +122,8 @@ pub struct Attention {
     pub scores: Product,
     /// The epilogue of `scores`, such as a scale and a mask.
     pub logits: Formula,
+    /// The first key that each query sees, and the one after its last. Their elements are in the order of the queries.
+    pub range: Option<[Formula; 2]>,
     /// Whether weights that are NaN count as 0.
     pub zeroes_nan: bool,
     /// Weights times values. Its columns are fixed, and its left operand is never stored.
@@ -141,7 +172,8 @@ impl Product {
     }
 
     pub fn sum_dtype(&self) -> DType {
-        if matches!(self.left.dtype, DType::F16 | DType::BF16) { DType::F32 } else { self.left.dtype }
+        let is_scaled = matches!(self.right, Right::Blocks(_));
+        if is_scaled || matches!(self.left.dtype, DType::F16 | DType::BF16) { DType::F32 } else { self.left.dtype }
     }
 
     /// The number of its results.
@@ -162,6 +194,11 @@ impl Product {
             Right::Matrix(matrix) => reads_of(matrix).collect(),
             Right::Patches(Patches { image, space, taps, .. }) => {
                 vec![(image, [&self.batch, &[self.steps().floor_div(&Dim::product(taps))][..], space].concat())]
+            }
+            Right::Blocks(Blocks { coding, codes, scales, shifts }) => {
+                let mut words = scales.shape.clone();
+                words[1] = &words[1] * &(coding.size / coding.word_codes()).into();
+                [scales].into_iter().chain(shifts).flat_map(reads_of).chain([(codes, words)]).collect()
             }
         }
     }
@@ -231,8 +268,15 @@ impl Stage {
             Kind::Attention(attention) => {
                 reads.extend(attention.scores.reads().into_iter().chain(reads_of(&attention.logits)));
                 reads.extend(attention.mix.right_reads());
+                reads.extend(attention.range.iter().flatten().flat_map(reads_of));
             }
-            Kind::Map | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax => {}
+            Kind::Store(store) => {
+                let mut moved = store.past.shape.clone();
+                moved[2] = &moved[2] * &store.is_apart;
+                reads.extend(store.past.views().map(|view| (view, moved.clone())));
+                reads.extend([&store.kept, &store.dropped].into_iter().flat_map(reads_of));
+            }
+            Kind::Map | Kind::Encode(_) | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax => {}
         }
         reads
     }
@@ -246,9 +290,9 @@ impl Stage {
     pub fn flops(&self) -> Dim {
         let each = |flops: usize| &self.formula.count() * &flops.into();
         let own = match &self.kind {
-            Kind::Map => Dim::ZERO,
+            Kind::Map | Kind::Store(_) => Dim::ZERO,
             Kind::Reduce { .. } | Kind::Scan(_) | Kind::Scatter { .. } | Kind::Argsort { .. } => each(1),
-            Kind::Softmax => each(5),
+            Kind::Softmax | Kind::Encode(_) => each(5),
             Kind::LayerNorm { .. } => each(8),
             Kind::Product(product) => product.flops(),
             Kind::Attention(attention) => &attention.scores.flops() + &attention.mix.flops(),
@@ -265,6 +309,7 @@ impl Stage {
         let shape = self.formula.shape.clone();
         let (name, shape) = match &self.kind {
             Kind::Product(product) if matches!(product.right, Right::Patches(_)) => ("conv", product.sizes()),
+            Kind::Product(product) if matches!(product.right, Right::Blocks(_)) => ("block_dot", product.sizes()),
             Kind::Product(product) => ("dot", product.sizes()),
             Kind::Attention(attention) => ("attention", attention.scores.sizes()),
             _ if self.guard.is_some() => return format!("check indices {shape:?}"),
@@ -273,6 +318,8 @@ impl Stage {
             Kind::Scan(_) => ("scan", shape),
             Kind::Scatter { .. } => ("scatter", shape),
             Kind::Argsort { .. } => ("argsort", shape),
+            Kind::Store(_) => ("store", shape),
+            Kind::Encode(_) => ("encode", shape),
             Kind::Softmax => ("softmax", shape),
             Kind::LayerNorm { .. } => ("layer_norm", shape),
         };

@@ -22,7 +22,8 @@ impl Fusion {
             _ => None,
         };
         let (words, left) = self.in_words(a, bytes.into_iter().chain([(Words::Halves, DType::I16)]), &dot.sum_a);
-        self.dot_in(words, dot, &left, &right, shape)
+        let product = self.contraction_in(words, dot, &left, &right, shape);
+        self.product(product, shape)
     }
 
     /// The first of `choices` whose words the sum fills, with `a` stored as their parts if it has any.

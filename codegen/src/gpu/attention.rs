@@ -14,7 +14,7 @@ use rulec_ir::Dim;
 use super::engine::{Engine, PATCH_COLUMNS, PATCH_ROWS, group_and_member};
 use super::epilogue::{Layers, Partial, finish};
 use super::feed::{Layout, Ring, Stream};
-use super::index::{exceeds, locate};
+use super::index::locate;
 use super::launch::{Piece, Scheduler};
 use super::logits::Logits;
 use super::operand::Operand;
@@ -23,7 +23,7 @@ use super::site::{Grid, Site, Split, parts_for};
 use super::target::{Architecture, MULTIPROCESSORS};
 use super::team::{Formation, across_warp};
 use crate::CodegenError;
-use crate::fuse::{Attention, Stage, div_ceil};
+use crate::fuse::{Attention, Stage, div_ceil, exceeds};
 use crate::kernel::{Lanes, Ty, Val, WARP};
 
 /// The threads that share a query.

@@ -5,11 +5,6 @@ use rulec_ir::{DType, Dim};
 use crate::fuse::View;
 use crate::kernel::{Val, coordinates};
 
-/// 1 if `size` is more than `limit`, and otherwise 0.
-pub fn exceeds(size: &Dim, limit: usize) -> Dim {
-    (size - &limit.into()).maximum(&Dim::ZERO).minimum(&Dim::ONE)
-}
-
 /// As [`coordinates`], in 32 bits if they suffice: a GPU has no divider, and none of 64 bits least of all.
 pub fn locate<'k>(position: Val<'k>, shape: &[Dim]) -> Vec<Val<'k>> {
     if shape.len() < 2 || !Dim::product(shape).surely_le(&rulec_ir::MAX_DIM.into()) {

@@ -80,7 +80,8 @@ fn trusts_guards(stage: &Stage) -> bool {
         Kind::Attention(parts) => {
             [parts.scores.right_matrix(), parts.mix.right_matrix(), Some(&parts.logits)].into_iter().flatten().collect()
         }
-        Kind::Map | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax => vec![],
+        Kind::Store(store) => vec![&store.past, &store.kept, &store.dropped],
+        Kind::Map | Kind::Encode(_) | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax => vec![],
     };
     others.into_iter().chain([&stage.formula]).flat_map(Formula::terms).any(|term| matches!(term.op, Op::Lookup(..)))
 }

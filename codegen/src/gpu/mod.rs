@@ -20,12 +20,13 @@ mod scan;
 mod scatter;
 mod site;
 mod sort;
+mod store;
 mod target;
 mod team;
 mod tiling;
 mod weights;
 
-use rulec_ir::{Dim, Graph};
+use rulec_ir::{Dim, Graph, refuse};
 
 use self::launch::{Piece, Scheduler};
 use self::site::{Grid, Site};
@@ -40,6 +41,7 @@ pub fn compile(graph: &Graph, gpu: &Gpu) -> Result<Compiled, CodegenError> {
         halves: gpu.architecture.halves(),
         widest_head: attention::widest_head(gpu.architecture),
         splits_reductions: true,
+        ..Abilities::default()
     };
     let fusion = fuse::fuse(graph, abilities)?;
     let mut scheduler = Scheduler::new(&fusion, gpu);
@@ -71,6 +73,8 @@ impl Scheduler<'_> {
             Kind::Reduce { .. } => reduce::reduce,
             Kind::Softmax => normalise::softmax,
             Kind::LayerNorm { .. } => normalise::layer_norm,
+            Kind::Store(_) => store::store,
+            Kind::Encode(_) => refuse!(CodegenError::Limit, "only a CPU has a kernel for `core.block_dot`"),
             Kind::Scan(fold) => return self.scan(stage, *fold),
             Kind::Scatter { rows, stride, combine } => return self.scatter(stage, rows, stride, *combine),
             Kind::Argsort { descending, .. } => return self.argsort(stage, *descending, &Dim::ONE),

@@ -55,6 +55,7 @@ impl<'k> Operand<'k> {
                 let (rank, last) = (product.batch.len(), formula.shape.len() - 1);
                 Operand::matrix(formula.pick((0..rank).chain([last]).chain(rank..last)), product, matrix)
             }
+            Right::Blocks(_) => unreachable!("the stage that encodes their left operand is refused"),
             Right::Patches(patches) => {
                 let channels = product.steps().floor_div(&Dim::product(&patches.taps));
                 Operand {

@@ -6,7 +6,7 @@ use rulec_ir::Dim;
 use super::engine::{Engine, PATCH_COLUMNS, PATCH_ROWS};
 use super::epilogue::{Layers, finish, result_point};
 use super::feed::{Layout, Ring, Stream};
-use super::index::{exceeds, locate};
+use super::index::locate;
 use super::launch::{Piece, Scheduler};
 use super::operand::{Access, Operand};
 use super::site::{Grid, Site, Split};
@@ -14,7 +14,7 @@ use super::target::Architecture;
 use super::team::Formation;
 use super::tiling::Tiling;
 use crate::CodegenError;
-use crate::fuse::{Product, Right, Stage, div_ceil};
+use crate::fuse::{Product, Right, Stage, div_ceil, exceeds};
 use crate::kernel::{Val, WARP, widen};
 
 /// A matrix with no more results than this would leave a tile nearly empty.

@@ -5,13 +5,13 @@
 
 use rulec_ir::{Dim, Fold};
 
-use super::index::{exceeds, lanes_for, locate};
+use super::index::{lanes_for, locate};
 use super::launch::{Piece, Scheduler};
 use super::reduce::{FEW_TERMS, MANY_RESULTS};
 use super::site::{Grid, Site};
 use super::team::{Formation, IN_FLIGHT, Step, Team};
 use crate::CodegenError;
-use crate::fuse::{Stage, View, div_ceil, identity_bits};
+use crate::fuse::{Stage, View, div_ceil, exceeds, identity_bits};
 use crate::kernel::{Builder, Lanes, Point, Val, combine, fold_lanes};
 
 /// The neighbours along a line that a thread takes at a time, if they divide it.

@@ -9,13 +9,13 @@
 
 use rulec_ir::{DType, Dim, Fold};
 
-use super::index::{exceeds, locate};
+use super::index::locate;
 use super::launch::{Piece, Scheduler};
 use super::site::{Grid, Site};
 use super::target::MULTIPROCESSORS;
 use super::team::{IN_FLIGHT, THREADS, for_jobs};
 use crate::CodegenError;
-use crate::fuse::{Formula, Kind, Stage, View, identity_bits};
+use crate::fuse::{Formula, Kind, Stage, View, exceeds, identity_bits};
 use crate::kernel::{Lanes, Point, Val, combine};
 
 /// Up to this many take a thread less time than sorting them would.

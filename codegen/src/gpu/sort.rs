@@ -6,12 +6,12 @@
 use rulec_ir::DType::{self, I32, I64, U32, U64};
 use rulec_ir::Dim;
 
-use super::index::{exceeds, locate};
+use super::index::locate;
 use super::launch::{Piece, Scheduler};
 use super::site::{Grid, Site};
 use super::team::{THREADS, for_jobs};
 use crate::CodegenError;
-use crate::fuse::{Stage, View, div_ceil};
+use crate::fuse::{Stage, View, div_ceil, exceeds};
 use crate::kernel::{Array, Lanes, Point, Val};
 
 const TILE_BITS: usize = 10;

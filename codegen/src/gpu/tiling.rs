@@ -6,10 +6,9 @@
 use rulec_ir::Dim;
 
 use super::engine::Engine;
-use super::index::exceeds;
 use super::site::parts_for;
 use super::target::MULTIPROCESSORS;
-use crate::fuse::{Product, div_ceil};
+use crate::fuse::{Product, div_ceil, exceeds};
 use crate::kernel::{Factors, WARP};
 
 /// The results that one block computes.

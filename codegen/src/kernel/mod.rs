@@ -10,6 +10,7 @@ mod point;
 mod polynomial;
 mod semantics;
 mod simt;
+mod store;
 mod value;
 
 use rulec_ir::{Compare, DType};
@@ -121,11 +122,15 @@ pub enum Expression {
     WidenHalf(Register),
     /// The bits of the f16 that is nearest to an f32.
     NarrowHalf(Register),
-    /// Takes each `i32` lane as four bytes, unsigned on the left and signed on the right, and adds their products.
-    /// Sums of two neighbouring products must fit an `i16`: x86 has no faster way before VNNI.
-    SmallByteProducts(Register, Register),
-    /// The same for any bytes, added to the third operand. It needs VNNI, or a GPU.
+    /// Takes each `i32` lane as four bytes, unsigned on the left and signed on the right, and adds their products to
+    /// the third operand. It needs VNNI, or a GPU.
     ByteProducts(Register, Register, Register),
+    /// The same for signed bytes on both sides. It needs NEON's dot products.
+    SignedByteProducts(Register, Register, Register),
+    /// Two `i16` for each such lane, each the sum of two neighbouring products, which must fit. It needs AVX2.
+    BytePairs(Register, Register),
+    /// The `i32` sum of each two neighbours of those.
+    PairSums(Register),
     Bitcast(Register),
     Load(Access),
     Simt(Simt),

@@ -95,7 +95,6 @@ impl<'k> Val<'k> {
     /// `sum` plus the products of the narrow integers in two vectors of words, or of the numbers themselves.
     pub fn dot_add(self, words: Words, right: Val<'k>, sum: Val<'k>) -> Val<'k> {
         let ([a, b, c], lanes) = aligned([self, right, sum]);
-        let define = |expression| self.k.define(DType::I32, lanes, expression);
         match words {
             Words::Whole => self.mul_add(right, sum),
             Words::Halves => {
@@ -105,9 +104,23 @@ impl<'k> Val<'k> {
                 let [even, odd] = [0, 1].map(|part| products.shuffle(products, (0..lanes).map(|lane| 2 * lane + part)));
                 sum + (even + odd)
             }
-            Words::SmallBytes => sum + define(Expression::SmallByteProducts(a, b)),
-            Words::Bytes => define(Expression::ByteProducts(a, b, c)),
+            Words::SmallBytes => sum + self.byte_pairs(right).pair_sums(),
+            Words::Bytes => self.k.define(DType::I32, lanes, Expression::ByteProducts(a, b, c)),
         }
+    }
+
+    pub fn signed_dot_add(self, right: Val<'k>, sum: Val<'k>) -> Val<'k> {
+        let ([a, b, c], lanes) = aligned([self, right, sum]);
+        self.k.define(DType::I32, lanes, Expression::SignedByteProducts(a, b, c))
+    }
+
+    pub fn byte_pairs(self, right: Val<'k>) -> Val<'k> {
+        let ([a, b], lanes) = aligned([self, right]);
+        self.k.define(DType::I16, 2 * lanes, Expression::BytePairs(a, b))
+    }
+
+    pub fn pair_sums(self) -> Val<'k> {
+        self.k.define(DType::I32, self.ty.lanes / 2, Expression::PairSums(self.register))
     }
 
     pub fn min(self, other: impl Operand<'k>) -> Val<'k> {

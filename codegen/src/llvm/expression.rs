@@ -110,7 +110,19 @@ impl<'c> Translator<'_, 'c> {
                 let halves = builder.build_cast(Opcode::FPTrunc, self.value(value), self.half_type(ty.lanes), "")?;
                 builder.build_bit_cast(halves, result, "")?
             }
-            Expression::SmallByteProducts(a, b) => self.small_byte_products(a, b, ty.lanes)?,
+            Expression::BytePairs(a, b) => {
+                let name = if ty.lanes == 32 { "llvm.x86.avx512.pmaddubs.w.512" } else { "llvm.x86.avx2.pmadd.ub.sw" };
+                present(self.intrinsic(name, &[], &[self.bytes(a)?, self.bytes(b)?])?)?
+            }
+            Expression::PairSums(pairs) => {
+                let name = if ty.lanes == 16 { "llvm.x86.avx512.pmaddw.d.512" } else { "llvm.x86.avx2.pmadd.wd" };
+                let ones = self.constant_vector(self.context.i16_type(), std::iter::repeat_n(1, 2 * ty.lanes));
+                present(self.intrinsic(name, &[], &[self.value(pairs), ones.into()])?)?
+            }
+            Expression::SignedByteProducts(a, b, sum) => {
+                let operands = [self.value(sum), self.bytes(a)?, self.bytes(b)?];
+                present(self.intrinsic("llvm.aarch64.neon.sdot", &[result, operands[1].get_type()], &operands)?)?
+            }
             Expression::ByteProducts(a, b, sum) if self.is_gpu() => self.gpu_byte_products([a, b, sum], ty)?,
             Expression::ByteProducts(a, b, sum) => {
                 let name = format!("llvm.x86.avx512.vpdpbusd.{}", ty.lanes * 32);
@@ -127,16 +139,6 @@ impl<'c> Translator<'_, 'c> {
     fn bytes(&self, words: Register) -> Built<Value<'c>> {
         let bytes = self.llvm_type(Ty { dtype: DType::I8, lanes: 4 * self.ty(words).lanes });
         Ok(self.builder.build_bit_cast(self.value(words), bytes, "")?)
-    }
-
-    fn small_byte_products(&self, a: Register, b: Register, lanes: usize) -> Built<Value<'c>> {
-        let (to_halves, to_words) = match lanes {
-            16 => ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
-            _ => ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
-        };
-        let halves = present(self.intrinsic(to_halves, &[], &[self.bytes(a)?, self.bytes(b)?])?)?;
-        let ones = self.constant_vector(self.context.i16_type(), std::iter::repeat_n(1, 2 * lanes));
-        present(self.intrinsic(to_words, &[], &[halves, ones.into()])?)
     }
 
     fn shuffle(&self, a: VectorValue<'c>, b: VectorValue<'c>, picks: &[usize]) -> Built<Value<'c>> {

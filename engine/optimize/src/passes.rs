@@ -94,7 +94,7 @@ impl Resolver<'_> {
         if !matches!(purpose, Purpose::File(_))
             && (self.options.watched.is_some() || self.user_items().next().is_some())
         {
-            let later = self.after_lower()?;
+            let later = self.after_lower(purpose)?;
             let is_followed =
                 |rule: &Arc<Rule>| !self.library.is_standard(rule.key.file) || self.options.watched == Some(rule.key);
             if later.iter().flat_map(Pass::rules).any(is_followed) {
@@ -105,7 +105,7 @@ impl Resolver<'_> {
     }
 
     /// The user's unlisted rules that name a core op, and then the pipeline `after_lower`.
-    pub fn after_lower(&self) -> Result<Vec<Pass>> {
+    pub fn after_lower(&self, purpose: Purpose) -> Result<Vec<Pass>> {
         let mut passes = self.unlisted()?;
         for pass in &mut passes {
             if let Action::Rules(_, rules) = &mut pass.action {
@@ -114,6 +114,9 @@ impl Resolver<'_> {
         }
         if self.options.pipeline.as_deref() != Some("none") {
             self.expand(None, "after_lower".into(), &mut passes, 0)?;
+            if matches!(purpose, Purpose::Cpu) {
+                self.expand(None, "after_lower_on_cpu".into(), &mut passes, 0)?;
+            }
         }
         passes.retain(|pass| matches!(pass.action, Action::Builtin(_)) || !pass.rules().is_empty());
         Ok(passes)

@@ -47,7 +47,7 @@ impl ProgramPasses {
     /// Every op of `program` has a kernel, and so has every op of the result.
     pub fn run(&self, library: &Library, program: &Graph, purpose: Purpose, has_kernel: HasKernel) -> Result<Graph> {
         let options = self.options(library);
-        let passes = Resolver { library, options: &options }.after_lower()?;
+        let passes = Resolver { library, options: &options }.after_lower(purpose)?;
         let setting = Setting { has_kernel, ..Setting::new(library, purpose, &self.sizes, options.referee.as_deref()) };
         let run = |graph, passes: &[Pass]| run_passes(setting, graph, passes, &mut Log::default(), &mut |_, _| {});
         let (mut graph, report) = run(program.clone(), &passes)?;

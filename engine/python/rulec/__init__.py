@@ -26,6 +26,7 @@ from ._native import (
 )
 from ._optimize import optimize
 from ._replace import replace_onnxruntime
+from ._stream import Stream
 
 if TYPE_CHECKING:
     from .ort import *
@@ -83,6 +84,7 @@ __all__ = [
     "RunOptions",
     "SessionIOBinding",
     "SessionOptions",
+    "Stream",
     "UnsupportedError",
     "capi",
     "compare",

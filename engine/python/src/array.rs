@@ -88,6 +88,20 @@ fn to_tensor(value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<Tensor
     Tensor::from_bytes(dtype, shape, bytes).map_err(|error| ArgumentError::new_err(error.to_string()))
 }
 
+/// `None` unless the array is dense, can be written to, and has this dtype.
+///
+/// # Safety
+/// Nothing else uses its elements while they are borrowed.
+#[expect(clippy::mut_from_ref, reason = "Python has no exclusive references")]
+pub unsafe fn elements_mut<'a>(array: &'a Bound<'_, PyUntypedArray>, dtype: DType) -> PyResult<Option<&'a mut [u8]>> {
+    // SAFETY: the array is alive, and this thread is attached.
+    let fields = unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+    let is_plain = array.is_c_contiguous() && fields.flags & NPY_ARRAY_WRITEABLE != 0 && !array.is_empty();
+    let suits = is_plain && dtype.bits() >= 8 && array.dtype().is_equiv_to(dtype::descriptor(array.py(), dtype)?);
+    // SAFETY: a dense array has this many bytes, for which the caller vouches.
+    Ok(suits.then(|| unsafe { std::slice::from_raw_parts_mut(fields.data.cast(), array.len() * dtype.size()) }))
+}
+
 fn strings(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
     let text = |item: Bound<'_, PyAny>| match (item.cast::<PyString>(), item.cast::<PyBytes>()) {
         (Ok(text), _) => Ok(Bytes::copy_from_slice(text.to_str()?.as_bytes())),

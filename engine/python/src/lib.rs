@@ -7,6 +7,7 @@ mod errors;
 mod options;
 mod pages;
 mod session;
+mod stream;
 mod threads;
 mod watch;
 
@@ -67,6 +68,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<watch::Watch>()?;
     errors::register(module)?;
     module.add_class::<session::Session>()?;
+    module.add_class::<stream::Stream>()?;
     module.add_function(wrap_pyfunction!(optimize, module)?)?;
     module.add_function(wrap_pyfunction!(compare::compare, module)?)?;
     module.add_function(wrap_pyfunction!(usable_gpus, module)?)?;

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList};
-use rulec::{Model, Port};
+use rulec::{Datum, Lent, Model, Port};
 use rulec_formats::onnx::Description;
 
 use crate::errors::ArgumentError;
@@ -17,7 +18,7 @@ use crate::{array, dtype};
 
 #[pyclass(frozen, module = "rulec._native")]
 pub struct Session {
-    inner: rulec::Session,
+    pub inner: rulec::Session,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     /// Those that loading read, as they were then.
@@ -56,6 +57,27 @@ fn position(ports: &[Port], side: &str, name: &str) -> PyResult<usize> {
     })
 }
 
+impl Session {
+    pub fn output_positions(&self, names: &Option<Vec<PyBackedStr>>) -> PyResult<Vec<usize>> {
+        names.iter().flatten().map(|name| position(&self.outputs, "output", name)).collect()
+    }
+
+    /// They share the memory of the arrays.
+    pub fn feeds(&self, feeds: &Bound<'_, PyDict>) -> PyResult<Vec<(&str, Datum)>> {
+        let mut inputs = Vec::with_capacity(feeds.len());
+        for (name, value) in feeds {
+            let port = &self.inputs[position(&self.inputs, "input", name.extract()?)?];
+            let named = |cause: PyErr| {
+                ArgumentError::new_err(format!("the input `{}`: {}", port.name, cause.value(feeds.py())))
+            };
+            let lent = array::to_datum(&value, port.ty()).map_err(named)?;
+            // A variable may be given an input as it is.
+            inputs.push((&*port.name, if self.inner.has_variables() { lent.unshared() } else { lent }));
+        }
+        Ok(inputs)
+    }
+}
+
 #[pymethods]
 impl Session {
     /// `code` is from another session's `code`. What does not fit this build or machine is passed over.
@@ -91,16 +113,7 @@ impl Session {
         profile: Option<Bound<'py, PyList>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let py = feeds.py();
-        let wanted = names.iter().flatten().map(|name| position(&self.outputs, "output", name));
-        let (wanted, mut inputs) = (wanted.collect::<PyResult<Vec<_>>>()?, Vec::with_capacity(feeds.len()));
-        for (name, value) in feeds {
-            let port = &self.inputs[position(&self.inputs, "input", name.extract()?)?];
-            let named =
-                |cause: PyErr| ArgumentError::new_err(format!("the input `{}`: {}", port.name, cause.value(py)));
-            let lent = array::to_datum(&value, port.ty()).map_err(named)?;
-            // A variable may be given an input as it is.
-            inputs.push((&port.name, if self.inner.has_variables() { lent.unshared() } else { lent }));
-        }
+        let (wanted, inputs) = (self.output_positions(&names)?, self.feeds(feeds)?);
         let mut timings = profile.is_some().then(Vec::new);
         let mut outputs =
             interruptible(py, options.as_ref(), |stop| self.inner.run_profiled(inputs, stop, timings.as_mut()))?;
@@ -113,6 +126,29 @@ impl Session {
             outputs = wanted.iter().map(|&at| outputs[at].clone()).collect();
         }
         outputs.into_iter().map(|datum| array::from_datum(py, datum)).collect()
+    }
+
+    /// Gives `None`, having done nothing, unless the run can update each of `lent` where it lies. Those are the names of
+    /// an input and an output, and the array that is both. It overlaps no other array of the run.
+    fn run_lent<'py>(
+        &self,
+        names: Option<Vec<PyBackedStr>>,
+        feeds: &Bound<'py, PyDict>,
+        lent: Vec<(PyBackedStr, PyBackedStr, Bound<'py, PyUntypedArray>)>,
+        options: Option<Py<PyAny>>,
+    ) -> PyResult<Option<Vec<Bound<'py, PyAny>>>> {
+        let (py, mut buffers) = (feeds.py(), vec![]);
+        for (input, output, array) in &lent {
+            let (input, output) = (position(&self.inputs, "input", input)?, position(&self.outputs, "output", output)?);
+            let Some(dtype) = self.inputs[input].ty().dtype() else { return Ok(None) };
+            // SAFETY: the binding has checked that it overlaps no other, and the manual forbids other threads its use.
+            let Some(memory) = (unsafe { array::elements_mut(array, dtype)? }) else { return Ok(None) };
+            buffers.push(Lent { input, output, dtype, shape: array.shape().to_vec(), memory });
+        }
+        let (wanted, inputs) = (self.output_positions(&names)?, self.feeds(feeds)?);
+        let outputs = interruptible(py, options.as_ref(), |stop| self.inner.run_lent(inputs, &mut buffers, stop))?;
+        let outputs = outputs.map(|outputs| Vec::from_iter(wanted.iter().map(|&at| outputs[at].clone())));
+        outputs.map(|outputs| outputs.into_iter().map(|datum| array::from_datum(py, datum)).collect()).transpose()
     }
 
     fn inputs(&self) -> Vec<Described> {

@@ -36,6 +36,7 @@ mod report;
 mod screening;
 mod session;
 mod start;
+mod stream;
 pub mod tools;
 
 pub use cache::default_cache_folder;
@@ -51,7 +52,8 @@ pub use rulec_dsl::ast::Numerics;
 pub use rulec_formats::Source;
 pub use rulec_ir::{DType, Datum, ErrorKind, Tensor};
 #[doc(hidden)]
-pub use rulec_runtime::fork;
+pub use rulec_runtime::{Lent, fork};
 pub use rulec_runtime::{Memory, Timing, Traffic};
 pub use rulec_session::Statistics;
 pub use session::Session;
+pub use stream::Stream;

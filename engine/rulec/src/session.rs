@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rulec_dsl::nearest;
 use rulec_formats::safetensors;
 use rulec_ir::{Datum, Graph, Type, refuse};
-use rulec_runtime::Profile;
+use rulec_runtime::{IN_PLACE, Lent, Profile, run_lent};
 use rulec_session::Variables;
 
 use crate::cache::Held;
@@ -89,6 +89,22 @@ impl Session {
         profile: Profile,
     ) -> Result<Vec<Datum>, Error> {
         rulec_ir::interrupt::watching(&stop, || self.run_arranged(self.arrange(inputs)?, profile))
+    }
+
+    /// Runs with each of `lent` as both an input and an output, and gives [`IN_PLACE`] for those outputs. `None` means that
+    /// it did nothing, as the model cannot update them where they lie.
+    #[doc(hidden)]
+    pub fn run_lent<N: AsRef<str>>(
+        &self,
+        inputs: impl IntoIterator<Item = (N, Datum)>,
+        lent: &mut [Lent],
+        stop: impl Fn() -> bool,
+    ) -> Result<Option<Vec<Datum>>, Error> {
+        let (Some((program, pool)), mut data) = (self.inner.sharer()?, self.placed(inputs)?) else { return Ok(None) };
+        lent.iter().for_each(|lent| data[lent.input] = Some(IN_PLACE));
+        let mut data = self.completed(data)?;
+        let outcome = rulec_ir::interrupt::watching(&stop, || run_lent(program, pool, &mut data, lent));
+        Ok(outcome.transpose()?.map(|()| data))
     }
 
     /// Inputs for a trial run: floats from -1 to 1 and integers that are 0 or 1, in modest sizes that the model admits.
@@ -189,6 +205,14 @@ impl Session {
         &self,
         given: impl IntoIterator<Item = (N, D)>,
     ) -> Result<Vec<Datum>, Error> {
+        self.completed(self.placed(given)?)
+    }
+
+    /// What is given for each input of the graph.
+    pub(crate) fn placed<N: AsRef<str>, D: Into<Datum>>(
+        &self,
+        given: impl IntoIterator<Item = (N, D)>,
+    ) -> Result<Vec<Option<Datum>>, Error> {
         let inputs = &self.inner.graph().inputs;
         // A compiled model returns its outputs in this same list.
         let mut data: Vec<Option<Datum>> = Vec::with_capacity(inputs.len() + self.inner.graph().outputs.len());
@@ -199,8 +223,13 @@ impl Session {
                 refuse!(Error::argument, "the input `{}` is given twice", name.as_ref());
             }
         }
+        Ok(data)
+    }
+
+    /// With defaults for the inputs that are not given.
+    pub(crate) fn completed(&self, mut data: Vec<Option<Datum>>) -> Result<Vec<Datum>, Error> {
         let mut missing = vec![];
-        for (input, datum) in inputs.iter().zip(&mut data) {
+        for (input, datum) in self.inner.graph().inputs.iter().zip(&mut data) {
             *datum = match (datum.take().or_else(|| input.default.clone().map(Datum::from)), &input.declared) {
                 (Some(optional @ Datum::Optional(_)), _) => Some(optional),
                 (item, Type::Optional(_)) => Some(Datum::Optional(item.map(Arc::new))),
@@ -230,5 +259,16 @@ pub(crate) fn input_position(graph: &Graph, name: &str) -> Result<usize, Error> 
             refuse!(Error::argument, "the model has no input `{name}`, and needs none")
         }
         (None, needed) => refuse!(Error::argument, "the model has no input `{name}`; it takes `{needed}`"),
+    }
+}
+
+pub(crate) fn output_position(graph: &Graph, name: &str) -> Result<usize, Error> {
+    let names = || graph.outputs.iter().map(|output| &output.name);
+    if let Some(position) = names().position(|own| **own == *name) {
+        return Ok(position);
+    }
+    match nearest(name, names()) {
+        Some(near) => refuse!(Error::argument, "the model has no output `{name}`; did you mean `{near}`?"),
+        None => refuse!(Error::argument, "the model has no output `{name}`; it gives `{}`", names().join("`, `")),
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rulec_codegen::Image;
+use rulec_codegen::{Image, Join, Plan};
 use rulec_ir::{Bindings, DType, Datum, Tensor};
 
 use crate::{Meter, Pool, Profile, RunError};
@@ -31,6 +31,11 @@ pub trait Executable: Send + Sync {
     /// A quicker way to run, at the sizes that the inputs' shapes give. `None` means that it did nothing. It may write an
     /// output over an input that nothing else holds, but on an error the inputs are as they were.
     fn offer(&self, _pool: &Pool, _data: &mut Vec<Datum>) -> Option<Result<(), RunError>> {
+        None
+    }
+
+    /// `None` if it has no joins.
+    fn sharer(&self) -> Option<&dyn Sharer> {
         None
     }
 
@@ -75,4 +80,25 @@ pub trait Keeper {
         kept: &[Kept],
         staying: usize,
     ) -> Result<Vec<Kept>, RunError>;
+}
+
+/// A program that can put the outputs of its joins in the memory of their inputs.
+pub trait Sharer {
+    fn plan(&self) -> &Plan;
+
+    fn meter(&self) -> &Meter;
+
+    /// As [`Executable::run`]. `addresses` has one for each of the plan's joins that has room in
+    /// `bindings`, and `data` has [`IN_PLACE`](crate::IN_PLACE) for those.
+    ///
+    /// # Safety
+    /// The inputs fit the plan at these sizes. Each address is that of a buffer that nothing else uses meanwhile, and is laid out as its join says.
+    unsafe fn run_sharing(
+        &self,
+        pool: &Pool,
+        data: &mut Vec<Datum>,
+        bindings: &Bindings,
+        addresses: &[(Join, usize)],
+        profile: Profile,
+    ) -> Result<(), RunError>;
 }

@@ -1,10 +1,12 @@
 //! Runs launch plans on devices. It takes plans and tensors, and knows no op and no rule.
 
+mod caches;
 pub mod cpu;
 mod error;
 mod executable;
 pub mod fork;
 pub mod gpu;
+mod memory;
 mod meter;
 pub mod plugin;
 mod pool;
@@ -12,8 +14,9 @@ mod sizes;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use caches::{Caches, IN_PLACE, Lent, run_lent};
 pub use error::RunError;
-pub use executable::{Executable, Keeper, Kept, Loader};
+pub use executable::{Executable, Keeper, Kept, Loader, Sharer};
 pub use meter::{Memory, Meter, Profile, Timing, Traffic};
 pub use pool::Pool;
 

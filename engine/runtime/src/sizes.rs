@@ -85,6 +85,11 @@ pub fn tensor(datum: &Datum) -> Result<&Tensor, RunError> {
     datum.as_tensor().ok_or_else(|| RunError::Input(format!("a tensor is needed, not {}", datum.ty())))
 }
 
+/// Sets the symbols that the axes of an input are.
+pub fn bind_shape(port: &Port, sizes: &[usize], bindings: &mut Bindings) {
+    bindings.extend(port.shape.iter().zip(sizes).filter_map(|(dim, &size)| Some((dim.as_symbol()?, size as i64))));
+}
+
 pub fn check_inputs(plan: &Plan, inputs: &[Datum], bindings: &Bindings) -> Result<(), RunError> {
     if inputs.len() != plan.inputs.len() {
         refuse!(RunError::Input, "the program takes {} inputs, not {}", plan.inputs.len(), inputs.len());

@@ -10,7 +10,7 @@ use rulec_dsl::{Library, specialize};
 use rulec_ir::{Bindings, Datum, Facts, Graph, Node, Place};
 use rulec_optimize::place::relabel;
 use rulec_optimize::{Options, optimize};
-use rulec_runtime::{Executable, Keeper, Profile, RunError};
+use rulec_runtime::{Executable, Keeper, Profile, RunError, Sharer};
 use serde::{Deserialize, Serialize};
 
 use crate::error::SessionError;
@@ -118,6 +118,11 @@ impl Programs {
     pub(crate) fn keeping(&self) -> Option<(&dyn Executable, &dyn Keeper)> {
         let General::Whole(program) = &self.general else { return None };
         Some((&**program, program.keeper()?))
+    }
+
+    /// The model as one program, if that has joins.
+    pub(crate) fn sharer(&self) -> Option<&dyn Sharer> {
+        if let General::Whole(program) = &self.general { program.sharer() } else { None }
     }
 
     /// Unless it `waits`, it gives `None` where it would have to compile.

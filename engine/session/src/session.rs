@@ -7,7 +7,7 @@ use std::time::Instant;
 use rulec_compile::check_supported;
 use rulec_dsl::{Evaluator, Library, bind_inputs, specialize};
 use rulec_ir::{Bindings, Datum, Graph, refuse};
-use rulec_runtime::{Memory, Profile, Timing};
+use rulec_runtime::{Memory, Pool, Profile, Sharer, Timing};
 
 use crate::error::SessionError;
 use crate::lazy::Lazy;
@@ -95,6 +95,12 @@ impl Session {
             None => self.exchange(&mut data, profile)?,
         }
         Ok(data)
+    }
+
+    /// The program of a model whose runs are one call of it, if that can continue inputs where they lie.
+    pub fn sharer(&self) -> Result<Option<(&dyn Sharer, &Pool)>, SessionError> {
+        let programs = self.programs()?.filter(|_| self.variables.is_none());
+        Ok(programs.and_then(|programs| Some((programs.sharer()?, &programs.machine.pool))))
     }
 
     /// Runs a model whose variables can stay on its device. It does nothing, and gives false, if it is no such model or

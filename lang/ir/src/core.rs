@@ -199,6 +199,12 @@ pub enum Fused {
     Depthwise(Window),
     /// `(a, b)`: u8 or i16 times i8 or i16, summed in i32. If it is `small`, `b` is held within ±64.
     NarrowDot { dot: Dot, small: bool },
+    /// `(q, k, v, factor?, cap?, bias?, shown?, fill?, first?, end?)`: a softmax of each query's scores, times `v`.
+    Attention { rows: Vec<Dim>, zero_nan: bool },
+    /// `(a, codes, scales, zeros?)`: a product of integers, in blocks that each have a scale.
+    BlockDot { bits: usize },
+    /// `(past, new, kept, dropped)`: a cache with new rows, at a place of each sample's own.
+    Store,
 }
 
 struct Reader<'a>(&'a Attrs);
@@ -395,6 +401,12 @@ impl Fused {
             "core.narrow_dot" => {
                 Some(Fused::NarrowDot { dot: Reader(attrs).dot().ok()?, small: Reader(attrs).flag("small") })
             }
+            "core.attention" => Some(Fused::Attention {
+                rows: Reader(attrs).dims("rows").ok()?,
+                zero_nan: Reader(attrs).flag("zero_nan"),
+            }),
+            "core.block_dot" => Some(Fused::BlockDot { bits: Reader(attrs).count("bits").ok()? }),
+            "core.store" => Some(Fused::Store),
             "core.windows" => Some(Fused::Windows {
                 sizes: Reader(attrs).counts("sizes").ok()?,
                 window: Reader(attrs).window().ok()?,

@@ -139,6 +139,19 @@ def narrow_weights() -> Iterator[Case]:
     yield Case("weights-blocks", nodes, weights, feeds)
 
 
+def block_products() -> Iterator[Case]:
+    for bits, size, depth, has_zeros in [(4, 32, 96, False), (4, 16, 40, True), (8, 128, 256, True), (8, 32, 64, False)]:
+        blocks = -(-depth // size)
+        weights = {"w": codes(np.uint8, 0, 255, 43, blocks, size * bits // 8), "s": scales(43 * blocks), "b": floats(43)}
+        if has_zeros:
+            weights["z"] = codes(np.uint8, 0, 255, 43 * -(-blocks * bits // 8))
+        else:  # scales that are stored as bf16
+            weights["s"] = (weights["s"].view(np.uint32) & 0xFFFF0000).view(np.float32)
+        attributes = f"K = {depth}, N = 43, bits = {bits}, block_size = {size}, accuracy_level = 4"
+        nodes = f"""m = com.microsoft.MatMulNBits<{attributes}>(x, w, s{", z" * has_zeros}) y = Add(m, b)"""
+        yield Case(f"blocks-{bits}-{size}", nodes, weights, [{"x": floats(n, depth)} for n in (1, 2, 7, 101)])
+
+
 def model_of(case: Case, nodes: str) -> onnx.ModelProto:
     header = '<ir_version: 9, opset_import: ["": 19, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} kernel () => () {{ {nodes} }}")
@@ -159,7 +172,7 @@ def main() -> None:
     parser = command_line.parser(__doc__)
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
-    for family in [convolutions, attention, integers, narrow_weights]:
+    for family in [convolutions, attention, integers, narrow_weights, block_products]:
         for case in family():
             path = out / case.name / "model.onnx"
             path.parent.mkdir(parents=True)

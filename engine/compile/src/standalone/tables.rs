@@ -45,6 +45,7 @@ pub fn tables(
         weights,
         arena,
         scratch,
+        joins,
         grids: _,
     } = plan;
     let mut tables = Tables::default();
@@ -52,6 +53,7 @@ pub fn tables(
         let symbols = port.shape.iter().enumerate().filter_map(|(axis, dim)| Some((axis, dim.as_symbol()?)));
         symbols.for_each(|(axis, symbol)| tables.terms.bind(symbol, position, axis));
     }
+    joins.iter().for_each(|join| tables.terms.fix(join.room, 0));
     for kernel in (0..*kernels).map(Kernels::symbol) {
         tables.line(format_args!("extern __attribute__((visibility(\"hidden\"))) kernel_entry {kernel};"));
     }

@@ -32,6 +32,12 @@ impl Terms {
         }
     }
 
+    /// A symbol that no input gives.
+    pub fn fix(&mut self, symbol: Symbol, value: i64) {
+        let term = self.intern(("NUMBER", value, 0));
+        self.symbols.push((symbol, term));
+    }
+
     fn symbol(&self, symbol: Symbol) -> Option<i64> {
         self.symbols.iter().find(|(known, _)| *known == symbol).map(|(_, term)| *term)
     }

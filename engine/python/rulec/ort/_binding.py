@@ -1,13 +1,14 @@
 """`IOBinding`: inputs and outputs that are attached to a session once, for any number of runs.
 
 A run reads its inputs in place and computes into memory of its own. Only when it has succeeded, and every result fits,
-are the results copied to the bound buffers. So one buffer may be both an input and an output, as a language model's
-`past` and `present` often are, and a run that fails leaves all buffers as they were.
+are the results copied to the bound buffers. So any buffer may be both an input and an output. If that is a language
+model's cache, with room for the new tokens, the run writes just those, where they belong.
 """
 
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -86,22 +87,39 @@ class SessionIOBinding:
     def copy_outputs_to_cpu(self) -> list[Any]:
         return [copy.deepcopy(value._on_host()) for value in self.get_outputs()]
 
-    def _run(self, run: Callable[[list[str], dict[str, Any]], list[Any]]) -> None:
+    def _run(self, run: Callable[[list[str], dict[str, Any], dict[str, str]], list[Any]]) -> None:
         if not self._outputs:
             raise Misuse("no output is bound")
-        names = list(self._outputs)
+        names, feeds = list(self._outputs), {name: value._on_host() for name, value in self._inputs.items()}
+        shared = self._shared(feeds)
         try:
-            results = run(names, {name: value._on_host() for name, value in self._inputs.items()})
+            results = dict(zip(names, run(names, feeds, shared), strict=True))
         except ArgumentError as error:
             raise Misuse(*error.args) from None
         except RunError as error:
             raise BoundRunError(*error.args) from None
-        for (name, (value, device)), result in zip(self._outputs.items(), results, strict=True):
+        results = {name: result for name, result in results.items() if result is not None or name not in shared}
+        for name, result in results.items():
+            value, device = self._outputs[name]
             if device is None and not _fits(value, result):
                 found = f"a {describe(result)}" if isinstance(result, np.ndarray) else "not a tensor"
                 raise Misuse(f"the output `{name}` is {found}, but is bound to a {describe(value._tensor())}")
-        for name, result in zip(names, results, strict=True):
+        for name, result in results.items():
             self._deliver(name, result)
+
+    def _shared(self, feeds: dict[str, Any]) -> dict[str, str]:
+        """The input of each output that is the same array in the host's memory, if no inputs overlap."""
+        arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.flags.c_contiguous}
+        spans = sorted((*_span(array), name) for name, array in arrays.items())
+        if any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans)):
+            return {}
+        inputs, shared = {(start, end): name for start, end, name in spans}, {}
+        for name, (value, _) in self._outputs.items():
+            array = value._tensor() if value.is_tensor() else None
+            partner = inputs.pop(_span(array), None) if isinstance(array, np.ndarray) else None
+            if partner is not None and _fits(value, arrays[partner]):
+                shared[name] = partner
+        return shared
 
     def _deliver(self, name: str, result: Any) -> None:
         value, device = self._outputs[name]
@@ -113,6 +131,12 @@ class SessionIOBinding:
         if self._session._gpu is not None and isinstance(result, np.ndarray) and not result.dtype.hasobject:
             result = _memory.moved_to(device._gpu, result)
         self._outputs[name] = _Output(OrtValue(result), device)
+
+
+def _span(array: NDArray[Any]) -> tuple[int, int]:
+    """Where its elements start and end, if it is dense. A run reads any other from a copy."""
+    start: int = array.__array_interface__["data"][0]
+    return start, start + array.nbytes
 
 
 def _value_at(device: OrtDevice, element_type: Any, shape: Sequence[int], address: int) -> OrtValue:

@@ -13,6 +13,7 @@ from .. import _native
 from .._arguments import Choices, FilePath, source_of, texts
 from .._native import ArgumentError, DeviceError
 from .._pickling import pack, unpack
+from .._stream import Stream
 from . import _effects, _providers
 from ._amending import amended
 from ._binding import IOBinding, SessionIOBinding
@@ -155,7 +156,18 @@ class InferenceSession:
         binding = iobinding._iobinding
         if binding._session is not self:
             raise Misuse("the binding belongs to another session")
-        binding._run(lambda names, feeds: InferenceSession.run(self, names, feeds, run_options))
+        binding._run(functools.partial(self._run_bound, run_options))
+
+    def _run_bound(
+        self, run_options: RunOptions | None, names: list[str], feeds: dict[str, Any], shared: dict[str, str]
+    ) -> list[Any]:
+        """`shared` has the input of each output that is bound to the same buffer. None stands for one that is written."""
+        if shared and self._profile is None:
+            others = {name: value for name, value in feeds.items() if name not in shared.values()}
+            lent = [(input_name, name, feeds[input_name]) for name, input_name in shared.items()]
+            if (results := self._native.run_lent(names, others, lent, run_options)) is not None:
+                return results
+        return InferenceSession.run(self, names, feeds, run_options)
 
     def run_with_ortvaluevector(
         self,
@@ -177,7 +189,7 @@ class InferenceSession:
                 binding.bind_ortvalue_output(name, fetches[number])
             else:
                 binding.bind_output(name, fetch_devices[number])
-        binding._run(lambda names, inputs: InferenceSession.run(self, names, inputs, run_options))
+        binding._run(functools.partial(self._run_bound, run_options))
         fetches[:] = binding.get_outputs()
 
     def run_async(
@@ -309,6 +321,13 @@ class InferenceSession:
             raise Misuse("tuning results are for ONNX Runtime's kernels, which rulec does not have")
 
     # Beyond ONNX Runtime
+
+    def stream(self, carry: Mapping[str, str], start: Mapping[str, Any] | None = None) -> Stream:
+        """Runs that keep their state. `carry` has for an output's name that of the input which it feeds next time.
+
+        `start` has the first values of those inputs. One that it leaves out must be fed to the first run.
+        """
+        return Stream(_native.Stream(self._native, list(carry.items()), dict(start or {})), carry.values())
 
     @property
     def cached(self) -> bool:

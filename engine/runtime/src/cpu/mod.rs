@@ -1,6 +1,5 @@
 //! Runs launch plans on this machine's cores.
 
-mod memory;
 mod peak;
 mod program;
 

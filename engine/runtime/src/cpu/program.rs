@@ -1,15 +1,16 @@
 //! A compiled graph, loaded and ready to run.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytes::Bytes;
-use rulec_codegen::{Argument, Buffer, Guard, Image, Launch, MachineCode, Plan};
+use rulec_codegen::{Argument, Buffer, Guard, Image, Join, Launch, MachineCode, Plan};
 use rulec_ir::{Bindings, Block, Datum, Tensor, interrupt};
 
-use super::memory::{Elements, Pages, is_spare};
-use crate::sizes::{Call, Sizes, admitted, amount, check_inputs, shape, tensor};
-use crate::{Executable, Loader, Meter, Pool, Profile, RunError, Timing, lock};
+use crate::memory::{Elements, Pages, is_spare};
+use crate::sizes::{Call, Sizes, admitted, amount, bind_shape, check_inputs, shape, tensor};
+use crate::{Executable, IN_PLACE, Loader, Meter, Pool, Profile, RunError, Sharer, Timing, lock};
 
 /// This machine's cores.
 #[derive(Default)]
@@ -117,16 +118,21 @@ impl Program {
         Workspace { sizes, arena, frame, unwritten, written, .. }: &mut Workspace,
         pool: &Pool,
         data: &mut Vec<Datum>,
-        bindings: &Bindings,
+        (bindings, shared): (&Bindings, &[(Join, usize)]),
         mut profile: Profile,
     ) -> Result<(), RunError> {
         sizes.set(&self.plan, bindings)?;
-        check_inputs(&self.plan, data, bindings)?;
+        let sides = |join: &Join| [self.plan.inputs[join.input].buffer, self.plan.outputs[join.output].buffer];
+        let shared_buffers = shared.iter().flat_map(|(join, address)| sides(join).map(|side| (side.index(), *address)));
+        let mut shared_buffers = Vec::from_iter(shared_buffers);
+        shared_buffers.sort_unstable();
+        let mut shared_buffers = shared_buffers.into_iter().peekable();
 
         let arena = arena.reserve(sizes.arena, &self.meter)?;
         frame.addresses.clear();
         for (index, (buffer, &number)) in self.plan.buffers.iter().zip(&sizes.buffers).enumerate() {
             frame.addresses.push(match *buffer {
+                _ if let Some((_, address)) = shared_buffers.next_if(|shared| shared.0 == index) => address,
                 Buffer::Input(position) => tensor(&data[position])?.bytes().as_ptr() as usize,
                 Buffer::Constant(position) => self.constants[position].as_ptr() as usize,
                 Buffer::Weights { offset } => self.weights.address() as usize + offset,
@@ -172,7 +178,7 @@ impl Program {
         // SAFETY: every launch has run, and together they write the whole of each result.
         written.extend(unwritten.drain(..).map(|(index, elements)| (index, unsafe { elements.into_bytes() })));
         written.sort_unstable_by_key(|(index, _)| *index);
-        self.hand_over(data, written, bindings)
+        self.hand_over(data, written, bindings, shared)
     }
 
     /// The elements of the input that a result may be written over, if nothing else can see them.
@@ -208,9 +214,14 @@ impl Program {
         data: &mut Vec<Datum>,
         results: &[(usize, Bytes)],
         bindings: &Bindings,
+        shared: &[(Join, usize)],
     ) -> Result<(), RunError> {
         data.reserve(self.plan.outputs.len());
-        for port in &self.plan.outputs {
+        for (position, port) in self.plan.outputs.iter().enumerate() {
+            if shared.iter().any(|(join, _)| join.output == position) {
+                data.push(IN_PLACE);
+                continue;
+            }
             let bytes = match self.plan.buffers[port.buffer.index()] {
                 Buffer::Input(position) => tensor(&data[position])?.bytes(),
                 Buffer::Constant(position) => &self.constants[position],
@@ -234,7 +245,9 @@ impl Executable for Program {
     }
 
     fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError> {
-        self.with_workspace(|workspace| self.run_in(workspace, pool, data, bindings, profile))
+        check_inputs(&self.plan, data, bindings)?;
+        // SAFETY: it is given no addresses, and the inputs fit.
+        unsafe { self.run_sharing(pool, data, bindings, &[], profile) }
     }
 
     /// Once warm, it allocates only the outputs.
@@ -243,14 +256,42 @@ impl Executable for Program {
             // Every input that fits sets all its symbols, so none is left over from the last run.
             let mut bindings = std::mem::take(&mut workspace.bindings);
             for (port, datum) in self.plan.inputs.iter().zip(&*data) {
-                for (dim, &size) in port.shape.iter().zip(datum.as_tensor().map_or(&[][..], Tensor::shape)) {
-                    bindings.extend(dim.as_symbol().map(|symbol| (symbol, size as i64)));
-                }
+                bind_shape(port, datum.as_tensor().map_or(&[], Tensor::shape), &mut bindings);
             }
+            bindings.extend(self.plan.joins.iter().map(|join| (join.room, 0)));
             let fitting = check_inputs(&self.plan, data, &bindings).is_ok() && self.admits(&bindings);
-            let outcome = fitting.then(|| self.run_in(workspace, pool, data, &bindings, None));
+            let outcome = fitting.then(|| self.run_in(workspace, pool, data, (&bindings, &[]), None));
             workspace.bindings = bindings;
             outcome
         })
+    }
+
+    fn sharer(&self) -> Option<&dyn Sharer> {
+        (!self.plan.joins.is_empty()).then_some(self)
+    }
+}
+
+impl Sharer for Program {
+    fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    fn meter(&self) -> &Meter {
+        &self.meter
+    }
+
+    unsafe fn run_sharing(
+        &self,
+        pool: &Pool,
+        data: &mut Vec<Datum>,
+        bindings: &Bindings,
+        addresses: &[(Join, usize)],
+        profile: Profile,
+    ) -> Result<(), RunError> {
+        let mut bindings = Cow::Borrowed(bindings);
+        for join in self.plan.joins.iter().filter(|join| addresses.iter().all(|(other, _)| other.room != join.room)) {
+            bindings.to_mut().insert(join.room, 0);
+        }
+        self.with_workspace(|workspace| self.run_in(workspace, pool, data, (&bindings, addresses), profile))
     }
 }

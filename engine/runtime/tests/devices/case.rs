@@ -172,6 +172,16 @@ impl Case {
         graph
     }
 
+    /// `core.attention`, with the operands up to `bias`.
+    pub fn attention(&mut self, [q, k, v]: [Value; 3], factor: f32, bias: Value) -> Value {
+        let (factor, mut shape) = (self.graph.add_constant(Tensor::scalar(factor)), self.shape(q));
+        shape.pop();
+        let attrs = [("rows", Attr::List(shape.iter().cloned().map(Attr::Int).collect()))].into_iter().collect();
+        let result = TensorType::new(self.dtype(q), shape.into_iter().chain(self.shape(v).pop()));
+        let operands = vec![Some(q), Some(k), Some(v), Some(factor), None, Some(bias)];
+        self.graph.push(Node::new("core.attention".into(), attrs, operands, vec![result.into()])).result(0)
+    }
+
     pub fn inputs(&mut self, bindings: &Bindings) -> Vec<Tensor> {
         let types = self.graph.inputs.iter().map(|input| input.declared.as_tensor().unwrap());
         types.map(|ty| seeded(&mut self.rng, ty.dtype, ty.eval_shape(bindings).unwrap())).collect()

@@ -79,12 +79,16 @@ impl Layer {
         let [q, k, v] = ["0 0 0 0", "0 2 0 0", "0 4 0 0"].map(|starts| {
             self.case.op(Core::Slice { starts: dims(starts), sizes: dims("M 2 N 16"), steps: vec![1; 4] }, &[all])
         });
-        let k = self.case.op(Core::Transpose { perm: vec![0, 1, 3, 2] }, &[k]);
-        let scores = self.case.matmul(q, k);
-        let scores = self.case.with_scalar(Binary::Div, scores, 16.0);
-        let scores = self.case.binary(Binary::Add, scores, mask);
-        let shares = self.softmax(scores);
-        let mixed = self.case.matmul(shares, v);
+        let mixed = if self.fused && self.dtype != F64 {
+            self.case.attention([q, k, v], 1.0 / 16.0, mask)
+        } else {
+            let k = self.case.op(Core::Transpose { perm: vec![0, 1, 3, 2] }, &[k]);
+            let scores = self.case.matmul(q, k);
+            let scores = self.case.with_scalar(Binary::Div, scores, 16.0);
+            let scores = self.case.binary(Binary::Add, scores, mask);
+            let shares = self.softmax(scores);
+            self.case.matmul(shares, v)
+        };
         let mixed = self.case.op(Core::Transpose { perm: vec![0, 2, 1, 3] }, &[mixed]);
         let mixed = self.case.op(Core::Reshape { shape: dims("M N 32") }, &[mixed]);
         self.linear(mixed, 32, 36)

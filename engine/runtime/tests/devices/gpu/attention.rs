@@ -3,7 +3,7 @@
 use rulec_codegen::gpu::Architecture::{Sm75, Sm80, Sm86, Sm90};
 use rulec_codegen::gpu::Precision::{Split, Tf32};
 use rulec_ir::DType::{self, BF16, F16, F32, F64};
-use rulec_ir::{Attr, Binary, Core, Fold, Node, Tensor, Unary};
+use rulec_ir::{Binary, Core, Fold, Tensor, Unary};
 
 use super::OnGpu;
 use crate::case::{Case, assert_close, bind, dims, evaluate};
@@ -14,25 +14,24 @@ pub fn attention(dtype: DType, head: usize, fused: bool) -> Case {
     let mut case = Case::new(2);
     let [q, k, v, mask] = [format!("2 M {head}"), format!("2 N {head}"), format!("2 N {head}"), "M N".into()]
         .map(|shape| case.input(dtype, &dims(&shape)));
+    if fused {
+        let mixed = case.attention([q, k, v], 0.125, mask);
+        case.output(mixed);
+        return case;
+    }
     let k = case.op(Core::Transpose { perm: vec![0, 2, 1] }, &[k]);
     let scores = case.matmul(q, k);
     let scores = case.with_scalar(Binary::Mul, scores, 0.125);
     let scores = case.binary(Binary::Add, scores, mask);
-    let weights = if fused {
-        let (attrs, results) =
-            (Vec::<(&str, Attr)>::new().into_iter().collect(), vec![case.graph[scores].ty.clone().into()]);
-        case.graph.push(Node::new("core.softmax".into(), attrs, vec![Some(scores)], results)).result(0)
-    } else {
-        let scores = case.op(Core::Cast { to: F32 }, &[scores]);
-        let peak = case.op(Core::Reduce { fold: Fold::Max, axes: vec![2] }, &[scores]);
-        let peak = case.op(Core::Reshape { shape: dims("2 M 1") }, &[peak]);
-        let scores = case.binary(Binary::Sub, scores, peak);
-        let powers = case.op(Core::Unary(Unary::Exp), &[scores]);
-        let total = case.op(Core::Reduce { fold: Fold::Sum, axes: vec![2] }, &[powers]);
-        let total = case.op(Core::Reshape { shape: dims("2 M 1") }, &[total]);
-        let shares = case.binary(Binary::Div, powers, total);
-        case.op(Core::Cast { to: dtype }, &[shares])
-    };
+    let scores = case.op(Core::Cast { to: F32 }, &[scores]);
+    let peak = case.op(Core::Reduce { fold: Fold::Max, axes: vec![2] }, &[scores]);
+    let peak = case.op(Core::Reshape { shape: dims("2 M 1") }, &[peak]);
+    let scores = case.binary(Binary::Sub, scores, peak);
+    let powers = case.op(Core::Unary(Unary::Exp), &[scores]);
+    let total = case.op(Core::Reduce { fold: Fold::Sum, axes: vec![2] }, &[powers]);
+    let total = case.op(Core::Reshape { shape: dims("2 M 1") }, &[total]);
+    let shares = case.binary(Binary::Div, powers, total);
+    let weights = case.op(Core::Cast { to: dtype }, &[shares]);
     let mixed = case.matmul(weights, v);
     case.output(mixed);
     case

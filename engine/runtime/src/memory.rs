@@ -41,6 +41,14 @@ impl Pages {
         Ok(self.0.as_mut().map_or(std::ptr::null_mut(), |pages| pages.as_mut_ptr()))
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.0.as_deref_mut().unwrap_or_default()
+    }
+
     pub fn address(&self) -> *const u8 {
         self.0.as_ref().map_or(std::ptr::null(), |pages| pages.as_ptr())
     }
