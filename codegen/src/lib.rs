@@ -7,11 +7,13 @@ mod arena;
 mod compiled;
 mod cpu;
 mod error;
+mod flow;
 mod fuse;
 pub mod gpu;
 mod image;
 #[cfg_attr(not(feature = "llvm"), expect(dead_code, reason = "parts serve only the translation"))]
 mod kernel;
+mod link;
 #[cfg_attr(not(feature = "llvm"), path = "no_llvm.rs")]
 mod llvm;
 pub mod offload;
@@ -23,7 +25,9 @@ mod weights;
 pub use compiled::{Compiled, Emit, Entry, Kernels};
 pub use cpu::{compile, probe};
 pub use error::CodegenError;
+pub use flow::{Flow, Loop, Reading, Register, Step};
 pub use image::{Image, Target};
+pub use link::link;
 pub use llvm::{MachineCode, llvm_version};
 pub use plan::{Argument, Buffer, BufferId, Extent, GRAIN_COST, Grids, Guard, Join, Launch, MAX_ELEMENTS, Plan, Port};
 pub use support::supports;

@@ -3,6 +3,8 @@
 use rulec_ir::{Bindings, DType, Dim, Fact, NodeName, OpError, Symbol};
 use serde::{Deserialize, Serialize};
 
+use crate::flow::Flow;
+
 /// The most that a run allows in one tensor. It keeps counts of bytes far from where the arithmetic of dimensions saturates.
 pub const MAX_ELEMENTS: usize = 1 << 56;
 
@@ -139,6 +141,27 @@ pub struct Plan {
     pub joins: Vec<Join>,
     /// Empty on a CPU.
     pub grids: Grids,
+    /// If there is one, it takes the place of `launches`, and the ports have no buffers.
+    pub flow: Option<Flow>,
+    /// What the flow runs. They share this plan's kernels, constants and weights, and its setup does all their packing.
+    pub blocks: Vec<Plan>,
+}
+
+impl Plan {
+    /// Itself, and then its blocks.
+    pub fn with_blocks(&self) -> impl Iterator<Item = &Plan> {
+        [self].into_iter().chain(&self.blocks)
+    }
+
+    /// The numbers of the constants that a run may read.
+    pub fn constants_of_runs(&self) -> impl Iterator<Item = usize> {
+        self.with_blocks().flat_map(|plan| {
+            let used = plan.launches.iter().flat_map(Launch::buffers).chain(plan.outputs.iter().map(|at| at.buffer));
+            used.filter_map(
+                |at| if let Buffer::Constant(number) = plan.buffers[at.index()] { Some(number) } else { None },
+            )
+        })
+    }
 }
 
 /// What a GPU's plan adds. There a launch's tasks are its blocks.

@@ -78,7 +78,9 @@ int main(int count, char **words) {
         read_inputs(words[word], inputs);
         require(model_shapes(inputs, MODEL_INPUTS, outputs, MODEL_OUTPUTS) == RULEC_OK, model_error());
         for (int at = 0; at < MODEL_OUTPUTS; at++) {
-            require((outputs[at].data = malloc(outputs[at].size + 1)) != NULL, "no memory");
+            // The library makes room for an output whose size depends on data.
+            if (outputs[at].size == 0) continue;
+            require((outputs[at].data = malloc(outputs[at].size)) != NULL, "no memory");
             // So that an element that is never written shows.
             memset(outputs[at].data, 0xa5, outputs[at].size);
         }

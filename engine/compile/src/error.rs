@@ -21,6 +21,8 @@ pub enum CompileError {
     Blocked(NodeName),
     #[error("{0} needs the evaluator, as the inputs' shapes do not give its sizes")]
     Unsized(NodeName),
+    #[error("{0} needs the evaluator, as {1}")]
+    Unplanned(NodeName, &'static str),
     /// An input or an output is of a kind that compiled code does not take.
     #[error("{0}")]
     Interface(String),

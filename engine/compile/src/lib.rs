@@ -4,6 +4,7 @@
 //! compiled a [`section`] at a time, with what a run has found out by then.
 
 mod error;
+mod flow;
 mod listing;
 mod offload;
 mod refusal;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use rulec_codegen::{Compiled, Emit, Kernels, Target};
+use rulec_codegen::{Compiled, Emit, Kernels, Launch, Plan, Step, Target};
 
 use crate::error::CompileError;
 use crate::standalone::quoted;
@@ -21,16 +21,10 @@ pub fn listing(
                 _ if cpu.architecture() == "x86_64" => "#",
                 _ => "//",
             };
-            for (when, launches) in [("set-up", &plan.setup), ("run", &plan.launches)] {
-                for launch in launches {
-                    _ = writeln!(
-                        text,
-                        "{comment} {when}: {} {}",
-                        Kernels::symbol(launch.kernel),
-                        quoted(&launch.label)
-                    );
-                }
-            }
+            let mut lines = Vec::from_iter(plan.setup.iter().map(|launch| launch_line("set-up", launch)));
+            lines.extend(plan.launches.iter().map(|launch| launch_line("run", launch)));
+            lines.extend(plan.flow.iter().flat_map(|flow| step_lines(plan, &flow.steps)));
+            lines.iter().for_each(|line| _ = writeln!(text, "{comment} {line}"));
             kernels.emit(cpu, emit)?
         }
         Target::Gpu(gpu) => {
@@ -51,4 +45,25 @@ pub fn listing(
         }
     };
     Ok([text.into_bytes(), code].concat())
+}
+
+fn launch_line(when: &str, launch: &Launch) -> String {
+    format!("{when}: {} {}", Kernels::symbol(launch.kernel), quoted(&launch.label))
+}
+
+/// It leaves out the steps that only move values.
+fn step_lines(plan: &Plan, steps: &[Step]) -> Vec<String> {
+    let under = |heading: &str, steps: &[Step]| {
+        let indented = step_lines(plan, steps).into_iter().map(|line| format!("  {line}"));
+        Vec::from_iter([format!("{heading}:")].into_iter().chain(indented))
+    };
+    let lines = steps.iter().flat_map(|step| match step {
+        Step::Run { block, .. } => plan.blocks[*block].launches.iter().map(|launch| launch_line("run", launch)).collect(),
+        Step::Measure { readings, .. } => readings.iter().map(|reading| format!("measure: {}", reading.value())).collect(),
+        Step::Branch { then, otherwise, .. } => [under("if", then), under("else", otherwise)].concat(),
+        Step::Loop(repeat) => [under("before the first trip", &repeat.prelude), under("each trip", &repeat.body)].concat(),
+        Step::GiveUp(reason) => vec![format!("give up: {}", quoted(reason))],
+        Step::Bind(_) | Step::Draw { .. } | Step::Clear(_) | Step::Append { .. } | Step::Swap(..) => vec![],
+    });
+    lines.collect()
 }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use rulec_codegen::{Compiled, Target, supports};
+use rulec_codegen::{Compiled, Target, link};
 use rulec_dsl::Library;
-use rulec_ir::{Bindings, Datum, Dim, Fact, Graph, Info, NodeId, Value, refuse};
+use rulec_ir::{Dim, Fact, Graph, Info, Node, refuse};
 use rulec_optimize::ProgramPasses;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::error::CompileError;
+use crate::flow::{self, Lowered};
 use crate::schedule::schedule;
-use crate::section::{Entry, Extent, Outline, State};
 use crate::unsupported::unsupported;
 
 /// Fails unless every op of `graph` can run on any device.
@@ -19,24 +19,31 @@ pub fn check_supported(library: &Library, graph: &Graph) -> Result<(), CompileEr
     if ops.is_empty() { Ok(()) } else { Err(CompileError::Unsupported(ops)) }
 }
 
-/// A plan with the inputs, outputs and facts of `original`, whose inputs' shapes give every symbol.
+/// A plan with the inputs, outputs and facts of `original`, whose inputs' shapes give every symbol that no step does.
 /// `optimized` is what the passes made of `original`. An error names what needs the evaluator.
 pub fn compile_whole(
     library: &Library,
     original: &Graph,
-    mut optimized: Graph,
+    optimized: &Graph,
     passes: &ProgramPasses,
     target: &Target,
 ) -> Result<Compiled, CompileError> {
     // A rule may replace an op that cannot run, so only the result is checked.
-    check_supported(library, &optimized)?;
+    check_supported(library, optimized)?;
+    check_inputs(optimized)?;
     let mut facts: Vec<Fact> = original.facts.iter().chain(optimized.facts.iter()).cloned().collect();
-    // Passes number data-dependent sizes afresh, and no such size is left in a whole model.
+    // Passes number data-dependent sizes afresh. Lowering learns again what holds of those.
     facts.retain(|fact| !fact.dims().iter().any(|dim| dim.has_fresh_symbol()));
-    optimized.nodes.iter_mut().for_each(|node| node.device = None);
-    let graph = lower(library, &Outline::of_model(optimized, 0))?;
-    check_interface(original, &graph)?;
-    let mut compiled = schedule(library, &graph, passes, target)?;
+    let lowered = flow::lower(library, optimized, matches!(target, Target::Cpu(_)))?;
+    check_symbols(original, &lowered)?;
+    let mut blocks = vec![];
+    for (graph, inherited) in &lowered.blocks {
+        blocks.push_mut(schedule(library, graph, passes, target)?).plan.facts.drain(..*inherited);
+    }
+    let mut compiled = match lowered.flow {
+        Some(flow) => link(blocks, flow, lowered.ports),
+        None => blocks.remove(0),
+    };
     let plan = &mut compiled.plan;
     // The declared shapes bind the symbols, but the kernels rely on the plan's own spellings.
     for (port, input) in plan.inputs.iter_mut().zip(&original.inputs) {
@@ -49,75 +56,27 @@ pub fn compile_whole(
     Ok(compiled)
 }
 
-fn lower(library: &Library, outline: &Outline) -> Result<Graph, CompileError> {
-    let (model, state) = (&outline.graph, state_without_data(&outline.graph)?);
-    let Extent { lowering, guard, end, exports, .. } = Extent::general(library, outline, &state)?;
-
-    let mut graph = lowering.graph().clone();
-    let mut lowered: FxHashMap<Value, Value> = exports.iter().copied().collect();
-    lowered.extend(guard.imports.iter().map(|import| (import.source, import.lowered)));
-    let needed = graph.needed_by(exports.iter().map(|(_, value)| *value));
-    let evaluated = graph.iter().filter(|(id, node)| needed[id.index()] && !node.is_leaf() && !supports(&graph, node));
-    let evaluated: BTreeSet<NodeId> = evaluated.filter_map(|(id, _)| lowering.source_of(id)).collect();
-    if !evaluated.is_empty() {
-        return Err(CompileError::Evaluated(evaluated.iter().map(|&id| model[id].describe()).collect()));
-    }
-    if let Some(node) = model.nodes.get(end) {
-        return Err(CompileError::Blocked(node.describe()));
-    }
-
-    let mut inputs = vec![];
-    for input in &model.inputs {
-        let value = *lowered.entry(input.value).or_insert_with(|| graph.add_input("", model[input.value].clone()));
-        inputs.push(rulec_ir::Input { value, ..input.clone() });
-    }
-    graph.inputs = inputs;
-    for output in &model.outputs {
-        let constant = || model[output.value.node].as_constant().map(|tensor| graph.add_constant(tensor.clone()));
-        let Some(value) = lowered.get(&output.value).copied().or_else(constant) else {
-            refuse!(CompileError::Interface, "the output `{}` is not computed", output.name);
-        };
-        graph.add_output(output.name.clone(), value);
-    }
-    graph.prune();
-    Ok(graph)
-}
-
-/// The state before the first node, as far as it is the same in every run.
-fn state_without_data(model: &Graph) -> Result<State, CompileError> {
-    let mut values = FxHashMap::default();
-    for input in &model.inputs {
-        let ty = &model[input.value].ty;
-        if ty.as_tensor().is_none() {
-            refuse!(
-                CompileError::Interface,
-                "the input `{}` is {ty}, but compiled code takes only tensors of known rank",
-                input.name
-            );
-        }
-        values.insert(input.value, Entry { datum: Datum::Optional(None), info: ty.clone().into(), constant: false });
-    }
-    Ok(State { values, bindings: Bindings::new() })
-}
-
-fn check_interface(original: &Graph, graph: &Graph) -> Result<(), CompileError> {
-    let inputs = graph.inputs.iter().map(|input| ("input", &input.name, input.value));
-    let mut ports = inputs.chain(graph.outputs.iter().map(|output| ("output", &output.name, output.value)));
-    if let Some((side, name, value)) = ports.find(|(.., value)| !supports(graph, &graph[value.node])) {
-        refuse!(
+fn check_inputs(model: &Graph) -> Result<(), CompileError> {
+    match model.inputs.iter().find(|input| model[input.value].ty.as_tensor().is_none()) {
+        Some(input) => refuse!(
             CompileError::Interface,
-            "the {side} `{name}` is {}, which compiled code does not handle",
-            graph[value].ty
-        );
+            "the input `{}` is {}, but compiled code takes only tensors of known rank",
+            input.name,
+            model[input.value].ty
+        ),
+        None => Ok(()),
     }
+}
+
+fn check_symbols(original: &Graph, lowered: &Lowered) -> Result<(), CompileError> {
     let declared = || original.inputs.iter().flat_map(|input| input.declared.dims());
-    let given: BTreeSet<_> = declared().filter_map(Dim::as_symbol).collect();
-    let unknown = |dim: &Dim| dim.eval_with(&|symbol| given.contains(&symbol).then_some(1)).is_none();
+    let given: BTreeSet<_> = declared().filter_map(Dim::as_symbol).chain(lowered.symbols.iter().copied()).collect();
+    let unknown = |dim: &Dim| dim.any_symbol(|symbol| !given.contains(&symbol));
     if let Some(dim) = declared().find(|dim| unknown(dim)) {
         refuse!(CompileError::Interface, "no axis of an input gives the symbols of the size `{dim}`");
     }
-    let open = |node: &&rulec_ir::Node| node.results.iter().flat_map(Info::all_dims).any(unknown);
-    match graph.nodes.iter().find(|node| open(node) || node.attrs.any_dim(&unknown)) {
+    let open = |node: &&Node| node.results.iter().flat_map(Info::all_dims).any(unknown) || node.attrs.any_dim(&unknown);
+    match lowered.blocks.iter().flat_map(|(graph, _)| &graph.nodes).find(open) {
         Some(node) => Err(CompileError::Unsized(node.describe())),
         None => Ok(()),
     }

@@ -23,7 +23,7 @@ mod variables;
 
 pub use equivalence::Equivalence;
 pub use error::PassError;
-pub use lower::{Lowering, WholeOps, is_evaluated, is_open};
+pub use lower::{Lowered, Lowering, WholeOps, is_evaluated, is_open};
 pub use pipeline::optimize;
 pub use place::split_batch;
 pub use programs::ProgramPasses;

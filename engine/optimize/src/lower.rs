@@ -67,6 +67,13 @@ struct Contents {
     control: bool,
 }
 
+/// What came of [`Lowering::add_straight`].
+pub enum Lowered {
+    Values(Vec<Value>),
+    /// The node is left to the caller, with its meaning. The facts that it needs have been taken over.
+    Left(Arc<Instance>),
+}
+
 pub struct Lowering<'l> {
     builder: Builder<'l>,
     /// For each node that is not a leaf, the node of the routine that it is part of.
@@ -139,6 +146,27 @@ impl<'l> Lowering<'l> {
         Ok(self.lower(node)?)
     }
 
+    /// As [`Lowering::add`], but only if the node comes to straight code, with no effect and with sizes that follow
+    /// from its operands'. Unless it is `deep`, it also leaves any op that would give way to its body.
+    pub fn add_straight(&mut self, node: Node, source: NodeId, deep: bool) -> Result<Lowered, OpError> {
+        let (id, instance) = self.builder.add(node.clone())?;
+        let is_fused = self.is_fused(&self.graph()[id]);
+        let typed = self.builder.graph.nodes.pop().expect("the node was just added");
+        let Contents { open, control } = self.contents(&instance);
+        let has_body = matches!(instance.form, Form::Body(_)) && !is_fused;
+        if has_body && !instance.applies_to(&typed) {
+            return Ok(Lowered::Left(Instance { form: Form::Blocked(Need::Sizes), ..(*instance).clone() }.into()));
+        }
+        if instance.is_blocked() || open || control || instance.effect || (has_body && !deep) {
+            return Ok(Lowered::Left(instance));
+        }
+        self.add(node, source).map(Lowered::Values)
+    }
+
+    fn is_fused(&self, node: &Node) -> bool {
+        Fused::decode(node.op, &node.attrs).is_some() && (self.folding.has_kernel)(self.graph(), node)
+    }
+
     /// Gives equal dimensions one spelling, in the nodes that were typed before their equality was learnt too.
     pub fn respell(&mut self) {
         let graph = &mut self.builder.graph;
@@ -163,8 +191,7 @@ impl<'l> Lowering<'l> {
         if is_evaluated(node) || node.device.is_some_and(self.whole_ops) {
             return Ok(if node.attrs.regions().next().is_some() { self.graph().results(id) } else { self.fold(id) });
         }
-        let is_fused = Fused::decode(node.op, &node.attrs).is_some() && (self.folding.has_kernel)(self.graph(), node);
-        if is_fused || !instance.applies_to(node) {
+        if self.is_fused(node) || !instance.applies_to(node) {
             return Ok(self.fold(id));
         }
         let contents = self.contents(&instance);

@@ -14,6 +14,9 @@ pub enum RunError {
     /// Their sizes leave an op with no shape.
     #[error("{0}")]
     Sizes(String),
+    /// Its data gave sizes that the plan is not for. They may yet be right for the model.
+    #[error("{0}")]
+    Unforeseen(String),
     #[error("{0}")]
     Limit(String),
     /// A driver or a plug-in is missing, or has failed.
@@ -38,7 +41,7 @@ impl RunError {
         match self {
             RunError::Op(error) => error.kind_in_run(),
             RunError::Input(_) => ErrorKind::Argument,
-            RunError::Sizes(_) => ErrorKind::Run,
+            RunError::Sizes(_) | RunError::Unforeseen(_) => ErrorKind::Run,
             RunError::Limit(_) => ErrorKind::Limit,
             RunError::Device(_) => ErrorKind::Device,
             RunError::Code(error) => error.kind(),

@@ -39,6 +39,9 @@ pub trait Executable: Send + Sync {
         None
     }
 
+    /// Sets what its random ops draw from, unless they have seeds of their own.
+    fn seed(&self, _seed: u64) {}
+
     /// `None` if it works in the host's memory, or cannot keep anything in its own.
     fn keeper(&self) -> Option<&dyn Keeper> {
         None

@@ -74,6 +74,10 @@ impl Elements {
         Ok(Elements { room, size })
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     pub fn address(&mut self) -> *mut u8 {
         self.room.spare_capacity_mut().as_mut_ptr().cast()
     }

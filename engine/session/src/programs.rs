@@ -1,5 +1,7 @@
 //! All that a session has compiled, and the choice among it for each run.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use itertools::Itertools;
@@ -44,7 +46,7 @@ impl Prepared {
         }
         relabel(&mut optimized, &|_| None);
         let target = placement.devices.target()?;
-        match compile_whole(library, original, optimized.clone(), &placement.devices.passes, &target)
+        match compile_whole(library, original, &optimized, &placement.devices.passes, &target)
             .and_then(|whole| Ok(target.emit(whole)?))
         {
             Ok(image) => Ok(Prepared::Whole(image.into())),
@@ -59,7 +61,9 @@ pub struct Programs {
     pub(crate) machine: Machine,
     /// For every size that satisfies its facts.
     general: General,
-    /// For sizes that do not, with what it takes to make more.
+    /// Whether the whole model's plan has met data that it is not for.
+    has_given_up: AtomicBool,
+    /// For sizes that do not, with what it takes to make more. The one with no sizes is for such data.
     specialized: Variants<(Bindings, Routine)>,
     placement: Placement,
 }
@@ -105,13 +109,24 @@ impl Programs {
         };
         // Later graphs have their sizes fixed, and so no batch to split and no symbols to be typical of.
         (placement.policy.typical, placement.replicas) = Default::default();
-        Ok(Programs { machine, general, specialized: Variants::new(MAX_SPECIALIZED), placement })
+        let (has_given_up, specialized) = (false.into(), Variants::new(MAX_SPECIALIZED));
+        Ok(Programs { machine, general, has_given_up, specialized, placement })
+    }
+
+    pub(crate) fn seeded(self, seed: u64) -> Programs {
+        if let General::Whole(program) = &self.general {
+            program.seed(seed);
+        }
+        self
     }
 
     /// The short way through a model that is one program. See [`Executable::offer`].
     pub(crate) fn offer(&self, data: &mut Vec<Datum>) -> Option<Result<(), RunError>> {
         let General::Whole(program) = &self.general else { return None };
-        program.offer(&self.machine.pool, data)
+        if self.has_given_up.load(Relaxed) {
+            return None;
+        }
+        program.offer(&self.machine.pool, data).filter(|outcome| !matches!(outcome, Err(RunError::Unforeseen(_))))
     }
 
     /// The model as one program, if that can keep tensors on its device.
@@ -140,8 +155,13 @@ impl Programs {
         let hold = |facts: &Facts| facts.broken_by(&bindings).is_none();
         let outputs = match &self.general {
             General::Whole(program) if program.admits(&bindings) => {
-                program.run(&self.machine.pool, &mut data, &bindings, context.profile)?;
-                Ok(data)
+                match program.run(&self.machine.pool, &mut data, &bindings, context.profile.as_deref_mut()) {
+                    Err(RunError::Unforeseen(cause)) => {
+                        self.has_given_up.store(true, Relaxed);
+                        self.run_in_sections(original, data, bindings, &cause, &mut context)
+                    }
+                    outcome => outcome.map(|()| data).map_err(SessionError::from),
+                }
             }
             General::InSections(routine) if hold(&original.facts) && hold(&routine.outline.facts) => {
                 routine.run(data, bindings, &mut context)
@@ -156,12 +176,36 @@ impl Programs {
 
     /// Compiles what a run on these inputs needs.
     pub(crate) fn rehearse(&self, resources: &Resources, original: &Graph, inputs: Vec<Datum>, bindings: Bindings) {
-        if !matches!(&self.general, General::Whole(program) if program.admits(&bindings)) {
+        let is_ready = matches!(&self.general, General::Whole(program) if program.admits(&bindings));
+        if !is_ready || self.has_given_up.load(Relaxed) {
             // If the inputs are at fault, the evaluator has told their caller. If not, it goes on answering.
             if let Err(error) = self.run(resources, original, inputs, bindings, None, true) {
                 self.machine.log(format!("nothing, after a run in the background failed: {error}"));
             }
         }
+    }
+
+    /// For data that the whole model's plan is not for. Sections either take it, or name the node that refuses it.
+    fn run_in_sections(
+        &self,
+        original: &Graph,
+        inputs: Vec<Datum>,
+        sizes: Bindings,
+        cause: &str,
+        context: &mut Context,
+    ) -> Result<Vec<Datum>, SessionError> {
+        let admits = |(known, _): &(Bindings, Routine)| known.is_empty();
+        let found = match self.specialized.find(&admits) {
+            Some(found) => found,
+            None => self.specialized.add(context, &admits, |_| {
+                let routine = self.start_afresh(context.library(), original, &Bindings::new(), cause)?;
+                Ok(((Bindings::new(), routine), false))
+            })?,
+        };
+        if found.1.outline.facts.broken_by(&sizes).is_some() {
+            return self.run_specialized(original, inputs, sizes, context);
+        }
+        found.1.run(inputs, sizes, context)
     }
 
     fn run_specialized(
@@ -178,21 +222,28 @@ impl Programs {
                 return Ok(context.evaluator().run(original, inputs, sizes)?);
             }
             None => self.specialized.add(context, &admits, |_| {
-                Ok(((sizes.clone(), self.start_afresh(context.library(), original, &sizes)?), true))
+                let listed = sizes.iter().map(|(symbol, size)| format!("{symbol} = {size}")).join(", ");
+                let broken = original.facts.broken_by(&sizes).map_or("a fact".into(), |fact| format!("`{fact}`"));
+                let cause = format!("{listed} breaks {broken}");
+                Ok(((sizes.clone(), self.start_afresh(context.library(), original, &sizes, &cause)?), true))
             })?,
         };
         found.1.run(inputs, sizes, context)
     }
 
-    /// The rewrites relied on facts that these sizes break, so this starts again from the graph before them.
-    fn start_afresh(&self, library: &Library, original: &Graph, sizes: &Bindings) -> Result<Routine, SessionError> {
+    /// The rewrites may have relied on facts that do not hold, so this starts again from the graph before them.
+    fn start_afresh(
+        &self,
+        library: &Library,
+        original: &Graph,
+        sizes: &Bindings,
+        cause: &str,
+    ) -> Result<Routine, SessionError> {
         let (start, fixed) = (Instant::now(), specialize(library, original, sizes)?);
         let passes = Options { typical: vec![], ..self.machine.devices.passes.options(library) };
         let (optimized, _) = optimize(library, fixed, &passes, self.placement.purpose(), &mut |_, _| {})?;
         let labelled = self.placement.label(library, optimized)?;
-        let listed = sizes.iter().map(|(symbol, size)| format!("{symbol} = {size}")).join(", ");
-        let broken = original.facts.broken_by(sizes).map_or("a fact".into(), |fact| format!("`{fact}`"));
-        self.machine.log(format!("the model afresh, in {} ms: {listed} breaks {broken}", start.elapsed().as_millis()));
+        self.machine.log(format!("the model afresh, in {} ms: {cause}", start.elapsed().as_millis()));
         Ok(Routine::new(Outline::of_model(labelled, self.machine.new_id())))
     }
 }

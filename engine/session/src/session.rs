@@ -49,7 +49,10 @@ impl Session {
 
     /// `programs` were made from `graph`.
     pub fn compiled(library: Library, graph: Graph, programs: Programs, settings: Settings) -> Session {
-        Session { mode: Mode::Compiled(programs.into()), ..Session::new(library, graph, settings) }
+        Session {
+            mode: Mode::Compiled(programs.seeded(settings.seed).into()),
+            ..Session::new(library, graph, settings)
+        }
     }
 
     /// Answers with the evaluator until `compile`, which runs on another thread, has made programs from `graph`. If only
@@ -63,6 +66,7 @@ impl Session {
         if check_supported(&library, &graph).is_err() {
             return Ok(Session::compiled(library, graph, compile()?, settings));
         }
+        let compile = move || Ok(compile()?.seeded(settings.seed));
         // Rehearsals have their own random numbers.
         let lazy = Lazy::start(Resources::new(library.clone(), &graph, !settings.seed).into(), graph.clone(), compile)?;
         Ok(Session { mode: Mode::Lazy(lazy), ..Session::new(library, graph, settings) })

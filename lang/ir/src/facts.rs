@@ -184,6 +184,16 @@ impl Facts {
         solved.insert(atom, value);
     }
 
+    /// Those that a run can check before it starts, as they involve no size that depends on data.
+    pub fn on_entry(&self) -> Facts {
+        let mut facts = Facts::default();
+        for fact in self.iter().filter(|fact| !fact.dims().iter().any(|dim| dim.has_fresh_symbol())) {
+            // These held together before, and typing learns again any that it needs.
+            let _ = facts.assume(fact);
+        }
+        facts
+    }
+
     /// The first fact that these sizes break. Facts about unbound symbols are passed over.
     pub fn broken_by(&self, bindings: &Bindings) -> Option<&Fact> {
         self.all.iter().find(|fact| fact.eval(bindings) == Some(false))

@@ -26,7 +26,7 @@ pub use block::{Block, with_blocks};
 pub use dim::{Atom, Bindings, Dim, MAX_DIM, Symbol};
 pub use dtype::DType;
 pub use error::{ErrorKind, Need, NodeName, OpError};
-pub use eval::{Host, evaluate_core};
+pub use eval::{Host, evaluate_core, random_key};
 pub use facts::{Fact, Facts};
 pub use graph::{Graph, Input, Node, NodeId, Origin, Output, Value};
 pub use infer::Demands;

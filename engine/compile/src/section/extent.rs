@@ -80,13 +80,6 @@ impl<'a> Extent<'a> {
         Ok(concrete)
     }
 
-    /// The first section, as far as it can be typed with no run's sizes or elements.
-    pub fn general(library: &'a Library, outline: &'a Outline, state: &'a State) -> Result<Extent<'a>, OpError> {
-        let mut extent = Extent::new(library, outline, state, Blocked::Evaluate, Sizes::Symbolic, &|_| false);
-        extent.extend(0)?;
-        Ok(extent)
-    }
-
     fn new(
         library: &'a Library,
         outline: &'a Outline,

@@ -22,11 +22,7 @@ pub struct Outline {
 impl Outline {
     /// The caller checks [`Outline::facts`] before each run.
     pub fn of_model(graph: Graph, id: u64) -> Outline {
-        let mut facts = Facts::default();
-        for fact in graph.facts.iter().filter(|fact| !fact.dims().iter().any(|dim| dim.has_fresh_symbol())) {
-            // These held together in the graph, and any that a section needs it learns again.
-            let _ = facts.assume(fact);
-        }
+        let facts = graph.facts.on_entry();
         Outline::new(graph, facts, id)
     }
 

@@ -19,7 +19,7 @@ extern "C" {
 typedef enum rulec_status {
     RULEC_OK = 0,
     RULEC_BAD_ARGUMENT = 1, // a null pointer, a wrong count or dtype, or a buffer that is short or overlaps another
-    RULEC_BAD_SHAPE = 2,    // the model does not take these shapes
+    RULEC_BAD_SHAPE = 2,    // the model does not take these shapes, or the sizes that it computes from the data
     RULEC_BAD_VALUE = 3,    // an index is out of range, or an integer is divided by zero
     RULEC_BAD_WEIGHTS = 4,  // the file is unreadable, damaged or not this library's
     RULEC_BAD_CPU = 5,      // the CPU lacks instructions that the library uses
@@ -69,12 +69,17 @@ rulec_status model_load(const char *weights, int threads, model_model **model);
 void model_unload(model_model *model);
 
 // Sets the dtype, rank, shape and size of each output. It reads only the inputs' dtypes, ranks and shapes.
+// An axis whose size depends on data gets -1, and such an output gets a `size` of 0 and a `data` of NULL.
 rulec_status model_shapes(const rulec_tensor *inputs, size_t input_count, rulec_tensor *outputs, size_t output_count);
 
 // Fills each output's `data`, whose `size` may be more than is needed, and sets its dtype, rank and shape.
+// If an output's size depends on data and its `data` is NULL, it gets memory from `malloc`, which the caller frees.
 // Inputs are only read. Any thread may call it; calls on one model take turns.
 rulec_status model_run(model_model *model, const rulec_tensor *inputs, size_t input_count, rulec_tensor *outputs,
                        size_t output_count);
+
+// Makes random ops start again, from this seed or from their own. A new model's seed comes from the clock.
+void model_seed(model_model *model, uint64_t seed);
 
 // What went wrong in this thread's last call that failed.
 const char *model_error(void);

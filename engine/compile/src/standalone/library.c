@@ -1,11 +1,17 @@
 
-// The functions of the header: they check their arguments, and follow the plan.
+// A loaded model: its sizes, its memory, its weights and its launches.
 
 enum { HUGE_PAGE = 2 << 20 };
 
 struct pages {
     char *start;
     size_t size;
+};
+
+// A tensor that outlives a block. `room` is 0 for one of the caller's inputs.
+struct contents {
+    char *start;
+    size_t size, room;
 };
 
 struct model_model {
@@ -15,6 +21,10 @@ struct model_model {
     int64_t values[TERM_COUNT + 1];
     char *addresses[BUFFER_COUNT + 1];
     int64_t arguments[MOST_ARGUMENTS + 1];
+    struct contents registers[REGISTER_COUNT + 1];
+    // It grows whenever a symbol changes. Each block has the one at which its sizes were last checked.
+    uint64_t version, evaluated, checked[BLOCK_COUNT];
+    uint64_t seed, draws;
 };
 
 static _Thread_local char message[1024];
@@ -71,14 +81,15 @@ static int64_t given_size(const rulec_tensor *inputs, int64_t input, int64_t axi
     return terms[axes[input_ports[input].fallback_shape.first + axis]].a;
 }
 
-// With no inputs, every symbol is 0.
+// With no inputs, the symbols keep their values.
 static void evaluate(const rulec_tensor *inputs, int64_t *values) {
     for (int at = 0; at < TERM_COUNT; at++) {
         const struct term *term = &terms[at];
         int64_t a = term->kind > AXIS ? values[term->a] : 0, b = term->kind > AXIS ? values[term->b] : 0;
         switch (term->kind) {
         case NUMBER: values[at] = term->a; break;
-        case AXIS: values[at] = inputs ? given_size(inputs, term->a, term->b) : 0; break;
+        case MEASURED: break;
+        case AXIS: values[at] = inputs ? given_size(inputs, term->a, term->b) : values[at]; break;
         case ADD: values[at] = sum(a, b); break;
         case MULTIPLY: values[at] = product(a, b); break;
         case DIVIDE: values[at] = quotient(a, b); break;
@@ -114,6 +125,24 @@ static rulec_status check_types(const rulec_tensor *inputs, size_t input_count, 
 }
 
 // Once this passes, the launches stay inside buffers of the sizes in `values`.
+static rulec_status check_block(const int64_t *values, const struct block *block) {
+    for (const struct fact *fact = facts + block->facts.first; fact < facts + block->facts.end; fact++) {
+        int64_t a = values[fact->a], b = values[fact->b];
+        if (!(a == b || (fact->kind == AT_MOST && a < b) || (fact->kind == BROADCASTS && a == 1))) {
+            return fail(RULEC_BAD_SHAPE, "the sizes do not satisfy `%s`: they give %" PRId64 " and %" PRId64,
+                        fact->text, a, b);
+        }
+    }
+    for (int at = block->extents.first; at < block->extents.end; at++) {
+        const struct extent *extent = &extents[at];
+        int64_t count = elements(values, extent->shape);
+        if (count < 0 || count > MAX_ELEMENTS) {
+            return fail(RULEC_BAD_SHAPE, "%s: a size would be %s", extent->node, count < 0 ? "negative" : "too large");
+        }
+    }
+    return RULEC_OK;
+}
+
 static rulec_status check_sizes(const rulec_tensor *inputs, int64_t *values) {
     evaluate(inputs, values);
     for (const struct symbol *symbol = symbols; symbol < symbols + SYMBOL_COUNT; symbol++) {
@@ -132,20 +161,7 @@ static rulec_status check_sizes(const rulec_tensor *inputs, int64_t *values) {
             }
         }
     }
-    for (const struct fact *fact = facts; fact < facts + FACT_COUNT; fact++) {
-        int64_t a = values[fact->a], b = values[fact->b];
-        if (!(a == b || (fact->kind == AT_MOST && a < b) || (fact->kind == BROADCASTS && a == 1))) {
-            return fail(RULEC_BAD_SHAPE, "the sizes do not satisfy `%s`: they give %" PRId64 " and %" PRId64,
-                        fact->text, a, b);
-        }
-    }
-    for (const struct extent *extent = extents; extent < extents + EXTENT_COUNT; extent++) {
-        int64_t count = elements(values, extent->shape);
-        if (count < 0 || count > MAX_ELEMENTS) {
-            return fail(RULEC_BAD_SHAPE, "%s: a size would be %s", extent->node, count < 0 ? "negative" : "too large");
-        }
-    }
-    return RULEC_OK;
+    return check_block(values, blocks);
 }
 
 static void describe(const int64_t *values, const struct port *port, rulec_tensor *tensor) {
@@ -257,17 +273,19 @@ static rulec_status load_weights(const char *path, struct pages *file) {
 
 // Launches
 
+static char *given_data(const model_model *model, const rulec_tensor *inputs, int64_t at) {
+    return inputs[at].dtype == RULEC_DEFAULT ? model->file.start + input_ports[at].fallback : inputs[at].data;
+}
+
 // With no inputs and outputs, only the weights have addresses.
-static void place_buffers(model_model *model, const rulec_tensor *inputs, rulec_tensor *outputs) {
-    for (int number = 0; number < BUFFER_COUNT; number++) {
+static void place_buffers(model_model *model, struct rows rows, const rulec_tensor *inputs, rulec_tensor *outputs) {
+    for (int number = rows.first; number < rows.end; number++) {
         char **address = &model->addresses[number];
         int64_t at = buffers[number].at;
         switch (buffers[number].kind) {
         case UNUSED: break;
-        case INPUT:
-            if (!inputs) break;
-            *address = inputs[at].dtype == RULEC_DEFAULT ? model->file.start + input_ports[at].fallback : inputs[at].data;
-            break;
+        case INPUT: *address = inputs ? given_data(model, inputs, at) : NULL; break;
+        case REGISTER: *address = model->registers[at].start; break;
         case OUTPUT: *address = outputs ? outputs[at].data : NULL; break;
         case STORED: *address = model->file.start + at; break;
         case PACKED: *address = (char *)((uintptr_t)model->packed.start + (uintptr_t)at); break;
@@ -296,13 +314,21 @@ static rulec_status perform(model_model *model, const struct launch *launch) {
                 found, values[launch->size]);
 }
 
+static rulec_status perform_block(model_model *model, const struct block *block, const rulec_tensor *inputs,
+                                  rulec_tensor *outputs) {
+    TRY(reserve(&model->arena, model->values[block->arena]));
+    place_buffers(model, block->buffers, inputs, outputs);
+    for (int at = block->launches.first; at < block->launches.end; at++) TRY(perform(model, &launches[at]));
+    return RULEC_OK;
+}
+
 static rulec_status set_up(model_model *model, const char *weights, int threads) {
     TRY(load_weights(weights, &model->file));
     if (!start_pool(&model->pool, threads)) return fail(RULEC_NO_MEMORY, "cannot allocate the threads");
     TRY(reserve(&model->scratch, product(SCRATCH, model->pool.threads)));
     TRY(reserve(&model->packed, PACKED_SIZE));
     evaluate(NULL, model->values);
-    place_buffers(model, NULL, NULL);
+    place_buffers(model, blocks->buffers, NULL, NULL);
     const struct spent *tensor = spent_tensors;
     for (int at = 0; at < SETUP_COUNT; at++) {
         TRY(perform(model, &setup[at]));
@@ -310,112 +336,3 @@ static rulec_status set_up(model_model *model, const char *weights, int threads)
     }
     return RULEC_OK;
 }
-
-static rulec_status check_buffer(const char *side, const struct port *port, const rulec_tensor *tensor, size_t needed) {
-    if (needed == 0 || (tensor->data && tensor->size >= needed)) return RULEC_OK;
-    return fail(RULEC_BAD_ARGUMENT, "the %s `%s` needs %zu bytes, but has %zu", side, port->name, needed,
-                tensor->data ? tensor->size : 0);
-}
-
-static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) {
-    return a_size && b_size && (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
-}
-
-static rulec_status check_buffers(const int64_t *values, const rulec_tensor *inputs, const rulec_tensor *outputs) {
-    size_t sizes[INPUT_COUNT + OUTPUT_COUNT + 1];
-    for (int at = 0; at < INPUT_COUNT; at++) {
-        sizes[at] = inputs[at].dtype == RULEC_DEFAULT ? 0 : bytes_of(values, &input_ports[at]);
-        TRY(check_buffer("input", &input_ports[at], &inputs[at], sizes[at]));
-    }
-    for (int at = 0; at < OUTPUT_COUNT; at++) {
-        size_t size = sizes[INPUT_COUNT + at] = bytes_of(values, &output_ports[at]);
-        TRY(check_buffer("output", &output_ports[at], &outputs[at], size));
-        for (int other = 0; other < INPUT_COUNT + at; other++) {
-            bool is_input = other < INPUT_COUNT;
-            int position = is_input ? other : other - INPUT_COUNT;
-            if (overlap(outputs[at].data, size, (is_input ? inputs : outputs)[position].data, sizes[other])) {
-                return fail(RULEC_BAD_ARGUMENT, "the output `%s` overlaps `%s`", output_ports[at].name,
-                            (is_input ? input_ports : output_ports)[position].name);
-            }
-        }
-    }
-    return RULEC_OK;
-}
-
-static rulec_status follow_plan(model_model *model, const rulec_tensor *inputs, rulec_tensor *outputs) {
-    notice_fork(&model->pool);
-    TRY(check_sizes(inputs, model->values));
-    TRY(check_buffers(model->values, inputs, outputs));
-    TRY(reserve(&model->arena, model->values[ARENA_TERM]));
-    place_buffers(model, inputs, outputs);
-    for (int at = 0; at < LAUNCH_COUNT; at++) TRY(perform(model, &launches[at]));
-    for (int at = 0; at < OUTPUT_COUNT; at++) {
-        // An output may be an input, a constant or another output.
-        const char *source = model->addresses[output_ports[at].buffer];
-        size_t size = bytes_of(model->values, &output_ports[at]);
-        if (size && source != outputs[at].data) memcpy(outputs[at].data, source, size);
-        describe(model->values, &output_ports[at], &outputs[at]);
-    }
-    return RULEC_OK;
-}
-
-// The header's functions
-
-rulec_status model_load(const char *weights, int threads, model_model **model) {
-    if (model) *model = NULL;
-    if (!weights || !model) return fail(RULEC_BAD_ARGUMENT, "the path or the place for the model is NULL");
-    if (threads < 0) return fail(RULEC_BAD_ARGUMENT, "the number of threads is %d", threads);
-    const char *missing = missing_feature();
-    if (missing) return fail(RULEC_BAD_CPU, "this library is for `" CPU_NAME "`, but this CPU lacks %s", missing);
-    model_model *made = aligned_alloc(_Alignof(model_model), sizeof(model_model));
-    if (!made) return fail(RULEC_NO_MEMORY, "cannot allocate %zu bytes", sizeof(model_model));
-    memset(made, 0, sizeof *made);
-    pthread_mutex_init(&made->turn, NULL);
-    rulec_status status = set_up(made, weights, threads);
-    if (status == RULEC_OK) {
-        *model = made;
-    } else {
-        model_unload(made);
-    }
-    return status;
-}
-
-void model_unload(model_model *model) {
-    if (!model) return;
-    stop_pool(&model->pool);
-    pthread_mutex_destroy(&model->turn);
-    release(&model->file);
-    release(&model->packed);
-    release(&model->arena);
-    release(&model->scratch);
-    free(model);
-}
-
-rulec_status model_shapes(const rulec_tensor *inputs, size_t input_count, rulec_tensor *outputs, size_t output_count) {
-    TRY(check_types(inputs, input_count, outputs, output_count));
-    int64_t *values = malloc((TERM_COUNT + 1) * sizeof *values);
-    if (!values) return fail(RULEC_NO_MEMORY, "cannot allocate the sizes");
-    rulec_status status = check_sizes(inputs, values);
-    for (int at = 0; status == RULEC_OK && at < OUTPUT_COUNT; at++) {
-        describe(values, &output_ports[at], &outputs[at]);
-        outputs[at].size = bytes_of(values, &output_ports[at]);
-    }
-    free(values);
-    return status;
-}
-
-rulec_status model_run(model_model *model, const rulec_tensor *inputs, size_t input_count, rulec_tensor *outputs,
-                       size_t output_count) {
-    if (!model) return fail(RULEC_BAD_ARGUMENT, "the model is NULL");
-    TRY(check_types(inputs, input_count, outputs, output_count));
-    pthread_mutex_lock(&model->turn);
-    rulec_status status = follow_plan(model, inputs, outputs);
-    pthread_mutex_unlock(&model->turn);
-    return status;
-}
-
-const char *model_error(void) { return message; }
-
-const char *model_input_name(size_t position) { return position < INPUT_COUNT ? input_ports[position].name : NULL; }
-
-const char *model_output_name(size_t position) { return position < OUTPUT_COUNT ? output_ports[position].name : NULL; }

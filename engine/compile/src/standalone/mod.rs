@@ -2,6 +2,7 @@
 //!
 //! The C does what the runtime's CPU program and its pool do. It knows launches, not kinds of kernel.
 
+mod steps;
 mod tables;
 mod terms;
 mod text;
@@ -16,8 +17,14 @@ pub use self::weights::WeightsFile;
 use crate::error::CompileError;
 
 const HEADER: &str = include_str!("header.h");
-const SOURCE: &str =
-    concat!(include_str!("plan.c"), include_str!("cores.c"), include_str!("pool.c"), include_str!("library.c"));
+const SOURCE: &str = concat!(
+    include_str!("plan.c"),
+    include_str!("cores.c"),
+    include_str!("pool.c"),
+    include_str!("library.c"),
+    include_str!("steps.c"),
+    include_str!("functions.c")
+);
 
 /// What a shared library is made of.
 pub struct Parts {
@@ -37,16 +44,18 @@ impl Parts {
     /// any `lib`.
     pub fn new(compiled: &Compiled, defaults: &[Option<Tensor>], cpu: &Cpu, name: &str) -> Result<Parts, CompileError> {
         let (prefix, Compiled { plan, constants, kernels }) = (Prefix::new(name), compiled);
-        let (tables, weights) = tables::tables(plan, constants, defaults, cpu)?;
+        let tables::Written { tables, steps, weights } = tables::tables(plan, constants, defaults, cpu)?;
         let counts =
             format!("#define MODEL_INPUTS {}\n#define MODEL_OUTPUTS {}", plan.inputs.len(), plan.outputs.len());
         // The model's text goes in last, so that nothing in it is taken for a marker.
         let header = prefix
             .apply(&HEADER.replace("/* COUNTS */", &counts))
             .replace("/* SUMMARY */", &summary(plan, defaults, cpu));
+        let source = prefix.apply(SOURCE);
+        let (before, after) = source.split_once("/* STEPS */").unwrap_or_default();
         Ok(Parts {
             header,
-            source: prefix.apply(SOURCE).replace("/* TABLES */", &tables),
+            source: [&before.replace("/* TABLES */", &tables), &steps, after].concat(),
             object: kernels.emit(cpu, Emit::Object)?,
             weights,
         })

@@ -1,4 +1,4 @@
-// The launch plan of a built library, as tables. `cores.c`, `pool.c` and `library.c` follow this file.
+// The launch plan of a built library, as tables. The other C files follow this one.
 
 #define _GNU_SOURCE
 #include <errno.h>
@@ -21,9 +21,10 @@
 
 typedef void kernel_entry(const int64_t *arguments, int64_t first, int64_t end, char *scratch);
 
-// Every size is a term: a number, an axis `b` of input `a`, or an operation on the earlier terms `a` and `b`.
+// Every size is a term: a number, an axis `b` of input `a`, a symbol that a step sets, or an operation on the earlier
+// terms `a` and `b`.
 struct term {
-    enum { NUMBER, AXIS, ADD, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, BROADCAST } kind;
+    enum { NUMBER, MEASURED, AXIS, ADD, MULTIPLY, DIVIDE, MINIMUM, MAXIMUM, BROADCAST } kind;
     int64_t a, b;
 };
 
@@ -36,6 +37,7 @@ struct port {
     const char *name, *type;
     int dtype, element_size;
     struct shape shape;
+    // In a plan with steps, an output's register.
     int buffer;
     // Where the weights file has an input's default, or -1.
     int64_t fallback;
@@ -59,8 +61,9 @@ struct symbol {
 };
 
 // `at` is a position for an input or output, an offset in the file or the packed weights, and a term for the arena.
+// What a block reads from or writes to a register has that register's number.
 struct buffer {
-    enum { UNUSED, INPUT, OUTPUT, STORED, PACKED, ARENA } kind;
+    enum { UNUSED, INPUT, OUTPUT, STORED, PACKED, ARENA, REGISTER } kind;
     int64_t at;
 };
 
@@ -84,6 +87,22 @@ struct launch {
     // The term for the size of the axis that such a value is a position in, or -1 if it is a divisor.
     int size;
     const char *node;
+};
+
+// An output of a block, with the term for its size in bytes. It is copied to its register unless the buffer lies there.
+struct result {
+    int buffer, to, size;
+};
+
+// Rows of another table.
+struct rows {
+    int first, end;
+};
+
+// The first block is the plan itself. It has no launches if the plan has steps, which run the others.
+struct block {
+    struct rows facts, extents, buffers, launches, results;
+    int arena;
 };
 
 // Each table ends in a row of zeros that its count leaves out, as C has no empty arrays.

@@ -4,9 +4,10 @@
 
 use std::fmt::{Display, Write};
 
-use rulec_codegen::{Argument, Buffer, Cpu, GRAIN_COST, Kernels, Launch, MAX_ELEMENTS, Plan, Port};
+use rulec_codegen::{Argument, Buffer, Cpu, Extent, GRAIN_COST, Kernels, Launch, MAX_ELEMENTS, Plan, Port, Register};
 use rulec_ir::{DType, Dim, Fact, MAX_DIM, OpError, Tensor, TensorType, refuse};
 
+use super::steps::{Ports, Writer};
 use super::terms::Terms;
 use super::text::quoted;
 use super::weights::{self, Weights, WeightsFile};
@@ -23,6 +24,21 @@ struct Tables {
     terms: Terms,
     weights: Weights,
     arguments: Vec<String>,
+    /// The rows that the blocks have so far.
+    facts: Vec<String>,
+    extents: Vec<String>,
+    buffers: Vec<String>,
+    launches: Vec<String>,
+    results: Vec<String>,
+    /// Where the weights file has each constant that is needed.
+    stored: Vec<Option<usize>>,
+}
+
+pub struct Written {
+    pub tables: String,
+    /// The body of `follow_steps`.
+    pub steps: String,
+    pub weights: WeightsFile,
 }
 
 /// `defaults` has an entry for each input.
@@ -31,22 +47,24 @@ pub fn tables(
     constants: &[Tensor],
     defaults: &[Option<Tensor>],
     target: &Cpu,
-) -> Result<(String, WeightsFile), OpError> {
+) -> Result<Written, OpError> {
     let Plan {
         inputs,
         outputs,
-        facts,
-        extents,
+        facts: _,
+        extents: _,
         buffers: _,
         in_place: _,
         kernels,
         setup,
-        launches,
+        launches: _,
         weights,
-        arena,
+        arena: _,
         scratch,
         joins,
         grids: _,
+        flow,
+        blocks,
     } = plan;
     let mut tables = Tables::default();
     for (position, port) in inputs.iter().enumerate() {
@@ -57,26 +75,28 @@ pub fn tables(
     for kernel in (0..*kernels).map(Kernels::symbol) {
         tables.line(format_args!("extern __attribute__((visibility(\"hidden\"))) kernel_entry {kernel};"));
     }
-    tables.add("port input_ports", "INPUT", inputs.iter().zip(defaults), |t, (port, d)| t.port(port, d.as_ref()))?;
-    tables.add("port output_ports", "OUTPUT", outputs, |tables, port| tables.port(port, None))?;
-    // As in a session, a fact about a size that no input gives is passed over.
-    let facts: Vec<&Fact> = facts.iter().filter(|fact| fact.dims().iter().all(|dim| tables.terms.knows(dim))).collect();
-    tables.add("fact facts", "FACT", facts, Tables::fact)?;
-    tables.add("extent extents", "EXTENT", extents, |tables, extent| {
-        Ok(format!("{}, {}", tables.terms.shape(&extent.shape)?, quoted(&extent.node)))
+    // The steps come first, as they say which symbols they set.
+    let mut writer = Writer { terms: &mut tables.terms, ports: vec![Ports::default(); blocks.len()] };
+    let steps = writer.steps(flow.as_ref().map_or(&[], |flow| &flow.steps))?;
+    let ports = [None].into_iter().chain(writer.ports.into_iter().map(Some));
+
+    tables.add("port input_ports", "INPUT", inputs.iter().zip(defaults), |tables, (port, default)| {
+        tables.port(port, port.buffer.index(), default.as_ref())
     })?;
-    tables.buffers(plan, constants)?;
-    tables.add("launch setup", "SETUP", setup, Tables::launch)?;
-    tables.add("launch launches", "LAUNCH", launches, Tables::launch)?;
-    let parts = arena.iter().map(|part| tables.terms.of(part)).collect::<Result<_, _>>()?;
-    let arena = tables.terms.sum(parts);
+    tables.add("port output_ports", "OUTPUT", outputs.iter().enumerate(), |tables, (position, port)| {
+        tables.port(port, flow.as_ref().map_or(port.buffer.index(), |flow| flow.outputs[position]), None)
+    })?;
+    tables.store_constants(plan, constants)?;
+    tables.add("launch setup", "SETUP", setup, |tables, launch| tables.launch(launch, 0))?;
+    tables.add("block blocks", "BLOCK", plan.with_blocks().zip(ports), |t, (block, ports)| t.block(block, ports))?;
     tables.finish_lists()?;
     tables.feature_test(target);
 
     let file = std::mem::take(&mut tables.weights).finish();
+    let launches = plan.with_blocks().flat_map(|block| &block.launches);
     let most_arguments = setup.iter().chain(launches).map(|launch| launch.arguments.len()).max().unwrap_or(0);
     let definitions: [(&str, &dyn Display); 13] = [
-        ("ARENA_TERM", &arena),
+        ("REGISTER_COUNT", &flow.as_ref().map_or(0, |flow| flow.registers)),
         ("MOST_ARGUMENTS", &most_arguments),
         ("SCRATCH", scratch),
         ("PACKED_SIZE", weights),
@@ -91,7 +111,7 @@ pub fn tables(
         ("CHECKSUM", &format!("{:#x}u", file.checksum)),
     ];
     definitions.iter().for_each(|(name, value)| tables.line(format_args!("#define {name} {value}")));
-    Ok((tables.text, file))
+    Ok(Written { tables: tables.text, steps, weights: file })
 }
 
 impl Tables {
@@ -114,8 +134,8 @@ impl Tables {
         Ok(())
     }
 
-    fn port(&mut self, port: &Port, default: Option<&Tensor>) -> Result<String, OpError> {
-        let (Port { name, dtype, shape, buffer }, ty) = (port, type_of(port));
+    fn port(&mut self, port: &Port, home: usize, default: Option<&Tensor>) -> Result<String, OpError> {
+        let (Port { name, dtype, shape, buffer: _ }, ty) = (port, type_of(port));
         if shape.len() > MAX_RANK {
             refuse!(
                 OpError::Limit,
@@ -128,7 +148,7 @@ impl Tables {
             None => "-1, {0}".into(),
         };
         let (code, size, shape) = (dtype_name(*dtype), dtype.size(), self.terms.shape(shape)?);
-        Ok(format!("{}, {}, {code}, {size}, {shape}, {}, {fallback}", quoted(name), quoted(ty), buffer.index()))
+        Ok(format!("{}, {}, {code}, {size}, {shape}, {home}, {fallback}", quoted(name), quoted(ty)))
     }
 
     fn fact(&mut self, fact: &Fact) -> Result<String, OpError> {
@@ -140,42 +160,95 @@ impl Tables {
         Ok(format!("{kind}, {}, {}, {}", self.terms.of(a)?, self.terms.of(b)?, quoted(fact)))
     }
 
-    fn buffers(&mut self, plan: &Plan, constants: &[Tensor]) -> Result<(), OpError> {
-        // For each buffer, the last launch that uses it. Those of a run, and then the outputs, count after the set-up.
-        let mut last_use = vec![None; plan.buffers.len()];
-        for (number, launch) in plan.setup.iter().chain(&plan.launches).enumerate() {
-            launch.buffers().for_each(|buffer| last_use[buffer.index()] = Some(number));
-        }
-        plan.outputs.iter().for_each(|port| last_use[port.buffer.index()] = Some(usize::MAX));
-        let mut spent = vec![];
-        self.add("buffer buffers", "BUFFER", plan.buffers.iter().enumerate(), |tables, (index, buffer)| {
-            Ok(match buffer {
-                Buffer::Input(position) => format!("INPUT, {position}"),
-                Buffer::Constant(at) if let Some(launch) = last_use[index] => {
-                    let bytes = constants[*at].bytes();
-                    let offset = tables.weights.add(bytes);
-                    spent.extend((launch < plan.setup.len()).then_some((launch, offset, bytes.len())));
-                    format!("STORED, {offset}")
+    /// Puts in the weights file those that a launch or an output needs, and lists those that only the set-up does.
+    fn store_constants(&mut self, plan: &Plan, constants: &[Tensor]) -> Result<(), OpError> {
+        // For each constant, the last launch of the set-up that reads it. A run counts as later than all of them.
+        let mut last_use = vec![None; constants.len()];
+        for (number, launch) in plan.setup.iter().enumerate() {
+            for buffer in launch.buffers() {
+                if let Buffer::Constant(constant) = plan.buffers[buffer.index()] {
+                    last_use[constant] = Some(number);
                 }
-                Buffer::Constant(_) | Buffer::Unused => "UNUSED, 0".into(),
-                Buffer::Weights { offset } => format!("PACKED, {offset}"),
-                Buffer::Arena { offset } => format!("ARENA, {}", tables.terms.of(offset)?),
-                Buffer::Result { .. } => match plan.outputs.iter().position(|port| port.buffer.index() == index) {
-                    Some(position) => format!("OUTPUT, {position}"),
-                    None => refuse!("the plan has a result that is no output"),
-                },
-            })
-        })?;
+            }
+        }
+        plan.constants_of_runs().for_each(|constant| last_use[constant] = Some(usize::MAX));
+        let mut spent = vec![];
+        for (constant, last_use) in constants.iter().zip(last_use) {
+            let offset = last_use.map(|_| self.weights.add(constant.bytes()));
+            let packed = last_use.filter(|&launch| launch < plan.setup.len()).zip(offset);
+            spent.extend(packed.map(|(launch, offset)| (launch, offset, constant.bytes().len())));
+            self.stored.push(offset);
+        }
         spent.sort_unstable();
         self.add("spent spent_tensors", "SPENT", spent, |_, (launch, at, size)| Ok(format!("{launch}, {at}, {size}")))
     }
 
-    fn launch(&mut self, launch: &Launch) -> Result<String, OpError> {
+    /// `ports` is `None` for the plan itself, which has the caller's inputs and outputs.
+    fn block(&mut self, block: &Plan, ports: Option<Ports>) -> Result<String, OpError> {
+        let first_buffer = self.buffers.len();
+        // As in a session, a fact about a size that no input gives is passed over.
+        let is_known = |fact: &&Fact| fact.dims().iter().all(|dim| self.terms.knows(dim));
+        let facts = Vec::from_iter(block.facts.iter().filter(is_known));
+        let facts = self.rows(|tables| &mut tables.facts, facts, Tables::fact)?;
+        let extent = |tables: &mut Tables, extent: &Extent| {
+            Ok(format!("{}, {}", tables.terms.shape(&extent.shape)?, quoted(&extent.node)))
+        };
+        let extents = self.rows(|tables| &mut tables.extents, &block.extents, extent)?;
+        let buffer = |tables: &mut Tables, index| tables.buffer(block, index, ports);
+        let buffers = self.rows(|tables| &mut tables.buffers, 0..block.buffers.len(), buffer)?;
+        let launch = |tables: &mut Tables, launch| tables.launch(launch, first_buffer);
+        let launches = self.rows(|tables| &mut tables.launches, &block.launches, launch)?;
+        let result = |tables: &mut Tables, (port, register): (&Port, &Register)| {
+            let size = tables.terms.of(&(&Dim::product(&port.shape) * &port.dtype.size().into()))?;
+            Ok(format!("{}, {register}, {size}", first_buffer + port.buffer.index()))
+        };
+        let [_, writes] = ports.unwrap_or_default();
+        let results = self.rows(|tables| &mut tables.results, block.outputs.iter().zip(writes), result)?;
+        let parts = block.arena.iter().map(|part| self.terms.of(part)).collect::<Result<_, _>>()?;
+        Ok(format!("{facts}, {extents}, {buffers}, {launches}, {results}, {}", self.terms.sum(parts)))
+    }
+
+    /// Adds to a table that the blocks share, and gives the initialiser of a `struct rows`.
+    fn rows<T>(
+        &mut self,
+        table: fn(&mut Tables) -> &mut Vec<String>,
+        items: impl IntoIterator<Item = T>,
+        mut row: impl FnMut(&mut Tables, T) -> Result<String, OpError>,
+    ) -> Result<String, OpError> {
+        let first = table(self).len();
+        for item in items {
+            let row = row(self, item)?;
+            table(self).push(row);
+        }
+        Ok(format!("{{{first}, {}}}", table(self).len()))
+    }
+
+    fn buffer(&mut self, block: &Plan, index: usize, ports: Option<Ports>) -> Result<String, OpError> {
+        Ok(match (&block.buffers[index], ports) {
+            (Buffer::Input(position), None) => format!("INPUT, {position}"),
+            (Buffer::Input(position), Some([reads, _])) => format!("REGISTER, {}", reads[*position]),
+            (Buffer::Constant(number), _) if let Some(offset) = self.stored[*number] => format!("STORED, {offset}"),
+            (Buffer::Constant(_) | Buffer::Unused, _) => "UNUSED, 0".into(),
+            (Buffer::Weights { offset }, _) => format!("PACKED, {offset}"),
+            (Buffer::Arena { offset }, _) => format!("ARENA, {}", self.terms.of(offset)?),
+            (Buffer::Result { .. }, _) => match (block.outputs.iter().position(|at| at.buffer.index() == index), ports)
+            {
+                (Some(position), None) => format!("OUTPUT, {position}"),
+                (Some(position), Some([_, writes])) => format!("REGISTER, {}", writes[position]),
+                (None, _) => refuse!("the plan has a result that is no output"),
+            },
+        })
+    }
+
+    /// Its block's buffers start at `first_buffer` in their table.
+    fn launch(&mut self, launch: &Launch, first_buffer: usize) -> Result<String, OpError> {
         let Launch { label: _, kernel, arguments, tasks, flops, bytes, guard } = launch;
         let first = self.arguments.len();
         for argument in arguments {
             self.arguments.push(match argument {
-                Argument::Address { buffer, offset } => format!("{}, {}", buffer.index(), self.terms.of(offset)?),
+                Argument::Address { buffer, offset } => {
+                    format!("{}, {}", first_buffer + buffer.index(), self.terms.of(offset)?)
+                }
                 Argument::Integer(value) => format!("-1, {}", self.terms.of(value)?),
             });
         }
@@ -184,7 +257,7 @@ impl Tables {
         let guard = match guard {
             Some(guard) => {
                 let size = guard.size.as_ref().map_or(Ok("-1".into()), |size| term(size).map(|at| at.to_string()))?;
-                format!("{}, {size}, {}", guard.flag.index(), quoted(&guard.node))
+                format!("{}, {size}, {}", first_buffer + guard.flag.index(), quoted(&guard.node))
             }
             None => "-1, -1, NULL".into(),
         };
@@ -193,8 +266,22 @@ impl Tables {
 
     /// The tables that the others have added to.
     fn finish_lists(&mut self) -> Result<(), OpError> {
-        let (arguments, terms) = (std::mem::take(&mut self.arguments), std::mem::take(&mut self.terms));
-        self.add("argument arguments", "ARGUMENT", arguments, |_, row| Ok(row))?;
+        let lists = [
+            ("argument arguments", "ARGUMENT", &mut self.arguments),
+            ("fact facts", "FACT", &mut self.facts),
+            ("extent extents", "EXTENT", &mut self.extents),
+            ("buffer buffers", "BUFFER", &mut self.buffers),
+            ("launch launches", "LAUNCH", &mut self.launches),
+            ("result results", "RESULT", &mut self.results),
+        ];
+        for (declaration, noun, rows) in
+            lists.map(|(declaration, noun, rows)| (declaration, noun, std::mem::take(rows)))
+        {
+            self.add(declaration, noun, rows, |_, row| Ok(row))?;
+        }
+        let terms = std::mem::take(&mut self.terms);
+        let open: String = terms.are_open().into_iter().map(|open| format!("{}, ", u8::from(open))).collect();
+        self.line(format_args!("static const bool open_terms[] = {{{open}0}};"));
         self.add("symbol symbols", "SYMBOL", terms.symbols, |_, (name, term)| Ok(format!("{term}, {}", quoted(name))))?;
         self.add("term terms", "TERM", terms.list, |_, (kind, a, b)| {
             // C reads this number as the negation of one that is too large.

@@ -13,6 +13,8 @@ pub struct Terms {
     pub axes: Vec<i64>,
     /// Each symbol's term, in the order in which the inputs give them.
     pub symbols: Vec<(Symbol, i64)>,
+    /// The same for those that steps set.
+    measured: Vec<(Symbol, i64)>,
     positions: FxHashMap<Term, i64>,
 }
 
@@ -38,8 +40,29 @@ impl Terms {
         self.symbols.push((symbol, term));
     }
 
+    /// The term of a symbol that a step sets.
+    pub fn measured(&mut self, symbol: Symbol) -> i64 {
+        self.symbol(symbol).unwrap_or_else(|| {
+            let term = self.intern(("MEASURED", self.measured.len() as i64, 0));
+            self.measured.push_mut((symbol, term)).1
+        })
+    }
+
+    /// For each term, whether its value depends on data.
+    pub fn are_open(&self) -> Vec<bool> {
+        let mut open: Vec<bool> = vec![];
+        for &(kind, a, b) in &self.list {
+            open.push(match kind {
+                "NUMBER" | "AXIS" => false,
+                "MEASURED" => true,
+                _ => open[a as usize] || open[b as usize],
+            });
+        }
+        open
+    }
+
     fn symbol(&self, symbol: Symbol) -> Option<i64> {
-        self.symbols.iter().find(|(known, _)| *known == symbol).map(|(_, term)| *term)
+        self.symbols.iter().chain(&self.measured).find(|(known, _)| *known == symbol).map(|(_, term)| *term)
     }
 
     pub fn knows(&self, dim: &Dim) -> bool {

@@ -61,7 +61,7 @@ impl<'a> Build<'a> {
         let purpose = if let Target::Gpu(_) = self.target { Purpose::Gpu } else { Purpose::Cpu };
         let (graph, mut report) = model.passes.run(&model.library, model.graph.clone(), purpose)?;
         let passes = model.passes.for_programs(&model.library, &model.graph)?;
-        let compiled = compile_whole(&model.library, &model.graph, graph, &passes, &self.target);
+        let compiled = compile_whole(&model.library, &model.graph, &graph, &passes, &self.target);
         report.add_firings(&passes);
         optimized(&report);
         let compiled = compiled.map_err(|error| {

@@ -56,41 +56,42 @@ fn the_log_says_what_caused_each_compilation() {
     assert!(pair.compiled.take_compile_log().is_empty());
 }
 
-const PREFIX: &str = "graph(x: f32[64], end: i64[1]) { Exp(Slice(x, [0], end)) }";
+/// A step cannot be a symbol.
+const STRIDED: &str = "graph(x: f32[64], step: i64[1]) { Exp(Slice(x, [0], [64], [0], step)) }";
 
 #[test]
 fn ten_values_are_compiled_and_more_only_if_they_pay() {
-    let pair = Pair::of(PREFIX);
-    let run = |end| pair.agrees(&[("x", waves(&[64])), ("end", ints(&[end]))]);
+    let pair = Pair::of(STRIDED);
+    let run = |step| pair.agrees(&[("x", waves(&[64])), ("step", ints(&[step]))]);
     (1..=10).chain(1..=10).for_each(run);
     assert_eq!(pair.counts(), (10, 0));
     (11..=12).for_each(run);
     assert_eq!(pair.counts(), (12, 1));
     // It stays megamorphic, and what was compiled keeps working.
     std::iter::repeat_n(1, 600).chain(13..20).for_each(run);
-    assert!(pair.compiled.take_compile_log().iter().all(|line| !line.contains("`end` is [13]")));
+    assert!(pair.compiled.take_compile_log().iter().all(|line| !line.contains("`step` is [13]")));
     assert!(pair.counts().0 <= 13, "{:?}", pair.counts());
 }
 
 #[test]
-fn a_range_whose_end_has_changed_once_is_evaluated() {
-    let pair = Pair::of("graph(lengths: i64[2]) { Exp(f32(Range(i64(0), ReduceMax(lengths, keepdims = 0), i64(1)))) }");
+fn in_sections_a_range_whose_end_has_changed_once_is_evaluated() {
+    let pair = Pair::of("graph(lengths: i64[2]) { Exp(f32(Range(i64(0), ReduceMax(Unique(lengths), keepdims = 0), i64(1)))) }");
     let run = |length| pair.agrees(&[("lengths", ints(&[length, 0]))]);
     (3..=4).for_each(run);
     let settled = pair.counts();
     (0..10).for_each(run);
-    assert_eq!((pair.counts(), settled.1), (settled, 1));
+    assert_eq!((pair.counts(), settled.1), (settled, 2));
 }
 
 #[test]
 fn the_variant_used_longest_ago_makes_room() {
-    let session = Pair::of(PREFIX).compiled;
-    let run = |end| _ = session.run([("x", waves(&[64])), ("end", ints(&[end]))]).unwrap();
-    for end in 2..=25 {
-        std::iter::repeat_n(1, 120).chain([end]).for_each(run);
+    let session = Pair::of(STRIDED).compiled;
+    let run = |step| _ = session.run([("x", waves(&[64])), ("step", ints(&[step]))]).unwrap();
+    for step in 2..=25 {
+        std::iter::repeat_n(1, 120).chain([step]).for_each(run);
     }
-    let compilations = |end| {
-        run(end);
+    let compilations = |step| {
+        run(step);
         session.statistics().compilations
     };
     assert_eq!([1, 3, 25, 2].map(compilations), [25, 25, 25, 26]);

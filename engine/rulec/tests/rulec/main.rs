@@ -6,6 +6,8 @@ mod build;
 mod commands;
 mod error_kinds;
 #[cfg(feature = "llvm")]
+mod flow;
+#[cfg(feature = "llvm")]
 mod gpu;
 #[cfg(all(unix, feature = "llvm"))]
 mod hard_use;

@@ -70,20 +70,20 @@ fn an_operand_that_a_body_needs_is_compiled_in_and_cached() {
 
 #[test]
 fn a_node_whose_operand_keeps_changing_is_evaluated() {
-    let pair = Pair::of("graph(x: f32[64], end: i64[1]) { Exp(Slice(x, [0], end)) }");
-    let run = |end| pair.agrees(&[("x", waves(&[64])), ("end", ints(&[end]))]);
-    (0..20).for_each(run);
+    let pair = Pair::of("graph(x: f32[64], step: i64[1]) { Exp(Slice(x, [0], [64], [0], step)) }");
+    let run = |step| pair.agrees(&[("x", waves(&[64])), ("step", ints(&[step]))]);
+    (1..20).for_each(run);
     let settled = pair.counts();
     (20..64).for_each(run);
     assert_eq!((pair.counts(), settled.1), (settled, 1));
 }
 
 #[test]
-fn sizes_that_depend_on_data_cause_no_recompilation() {
+fn in_sections_sizes_that_depend_on_data_cause_no_recompilation() {
     let pair = Pair::of(
         "graph(x: f32[N]) {
-            let found = NonZero(x > 0.0)
-            Exp(Gather(x, found)) * f32(Shape(found, start = 1)), Shape(found), Tanh(x)
+            let found = Unique(x)[1]
+            Exp(Gather(x, found)) * f32(Shape(found)), Shape(found), Tanh(x)
         }",
     );
     for length in [7, 0, 1, 20] {
@@ -94,7 +94,7 @@ fn sizes_that_depend_on_data_cause_no_recompilation() {
 
 #[test]
 fn a_chain_of_data_dependent_nodes_runs_stage_by_stage() {
-    let links = "let x = Squeeze(NonZero(x), [0])\n".repeat(40) + "x";
+    let links = "let x = Unique(x)\n".repeat(40) + "x";
     let pair = Pair::of(&format!("graph(x: i64[N]) {{\n{links} }}"));
     pair.agrees(&[("x", ints(&[1; 50]))]);
     assert_eq!(pair.counts().1, 40);
@@ -119,10 +119,10 @@ fn a_graphs_own_requirements_are_enforced() {
 }
 
 #[test]
-fn branches_are_compiled_when_first_taken() {
+fn arms_of_different_ranks_are_compiled_when_first_taken() {
     let pair = Pair::of(
         "graph(x: f32[N], c: bool[]) {
-            If(c, then_branch = graph() { Exp(x) }, else_branch = graph() { Concat(x, x, axis = 0) })
+            If(c, then_branch = graph() { Exp(x) }, else_branch = graph() { Unsqueeze(-x, [0]) })
         }",
     );
     for (length, condition, compilations) in [(3, 1u8, 1), (4, 1, 1), (3, 0, 2), (5, 0, 2)] {
@@ -132,14 +132,15 @@ fn branches_are_compiled_when_first_taken() {
 }
 
 #[test]
-fn a_state_that_grows_is_not_compiled_on_every_trip() {
+fn in_sections_a_state_that_grows_is_not_compiled_on_every_trip() {
     let pair = Pair::of(
         "graph(x: f32[2], trips: i64[]) {
-            Loop(trips, none, x, body = graph(i: i64[], go: bool[], s: f32) { go, Concat(Tanh(s), x, axis = 0) })
+            let body = graph(i: i64[], go: bool[], s: f32) { go, Concat(Tanh(s), x, axis = 0) }
+            Loop(trips, none, x, body = body)[0], Unique(x)
         }",
     );
     pair.agrees(&[("x", waves(&[2])), ("trips", Tensor::scalar(30i64))]);
-    assert_eq!(pair.counts(), (2, 0));
+    assert_eq!(pair.counts(), (2, 1));
 }
 
 #[test]

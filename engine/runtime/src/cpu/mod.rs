@@ -2,6 +2,8 @@
 
 mod peak;
 mod program;
+mod registers;
+mod steps;
 
 pub use peak::Peak;
 pub use program::Host;

@@ -1,15 +1,18 @@
 //! A compiled graph, loaded and ready to run.
 
 use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use bytes::Bytes;
-use rulec_codegen::{Argument, Buffer, Guard, Image, Join, Launch, MachineCode, Plan};
-use rulec_ir::{Bindings, Block, Datum, Tensor, interrupt};
+use rulec_codegen::{Argument, Buffer, Flow, Guard, Image, Join, Launch, MachineCode, Plan, Register};
+use rulec_ir::{Bindings, Block, Datum, ErrorKind, Tensor, interrupt};
 
+use super::registers::{Registers, copy};
+use super::steps::{Draws, Follower};
 use crate::memory::{Elements, Pages, is_spare};
-use crate::sizes::{Call, Sizes, admitted, amount, bind_shape, check_inputs, shape, tensor};
+use crate::sizes::{Call, Sizes, admitted, amount, bind_shape, check_inputs, shape, size, tensor};
 use crate::{Executable, IN_PLACE, Loader, Meter, Pool, Profile, RunError, Sharer, Timing, lock};
 
 /// This machine's cores.
@@ -21,7 +24,7 @@ impl Loader for Host {
         let code = MachineCode::load(&object.0, plan.kernels)?;
         let constants = constants.into_iter().map(|Block(bytes)| bytes).collect();
         let (weights, idle, meter) = (Pages::default(), Mutex::default(), self.0.clone());
-        let mut program = Program { plan, code, constants, weights, idle, meter };
+        let mut program = Program { plan, code, constants, weights, idle, draws: Draws::default(), meter };
         program.pack_weights(pool)?;
         Ok(Box::new(program))
     }
@@ -40,6 +43,7 @@ struct Program {
     weights: Pages,
     /// As many as there have been runs at one time.
     idle: Mutex<Vec<Workspace>>,
+    draws: Draws,
     meter: Arc<Meter>,
 }
 
@@ -55,6 +59,10 @@ struct Workspace {
     /// By their buffers, before and after the launches. Both are empty between runs.
     unwritten: Vec<(usize, Elements)>,
     written: Vec<(usize, Bytes)>,
+    /// For a plan with a flow: the sizes of each block's last run, and the symbols that have values so far.
+    block_sizes: Vec<Sizes>,
+    measured: Bindings,
+    registers: Registers,
 }
 
 /// What a launch is given. Addresses are held as integers, as kernels take them.
@@ -90,13 +98,13 @@ impl Program {
     fn releases(&self) -> Vec<Vec<usize>> {
         let plan = &self.plan;
         let setup = plan.setup.iter().zip(1..).flat_map(|(launch, end)| launch.buffers().map(move |used| (used, end)));
-        let run = plan.launches.iter().flat_map(Launch::buffers).chain(plan.outputs.iter().map(|port| port.buffer));
         let mut ends = vec![0; self.constants.len()];
-        for (buffer, end) in setup.chain(run.map(|used| (used, usize::MAX))) {
+        for (buffer, end) in setup {
             if let Buffer::Constant(number) = plan.buffers[buffer.index()] {
                 ends[number] = end;
             }
         }
+        plan.constants_of_runs().for_each(|number| ends[number] = usize::MAX);
         let mut releases = vec![vec![]; plan.setup.len() + 1];
         for (number, end) in ends.into_iter().enumerate().filter(|(_, end)| *end != usize::MAX) {
             releases[end].push(number);
@@ -115,13 +123,17 @@ impl Program {
 
     fn run_in(
         &self,
-        Workspace { sizes, arena, frame, unwritten, written, .. }: &mut Workspace,
+        workspace: &mut Workspace,
         pool: &Pool,
         data: &mut Vec<Datum>,
         (bindings, shared): (&Bindings, &[(Join, usize)]),
         mut profile: Profile,
     ) -> Result<(), RunError> {
-        sizes.set(&self.plan, bindings)?;
+        workspace.sizes.set(&self.plan, bindings)?;
+        if let Some(flow) = &self.plan.flow {
+            return self.follow(flow, workspace, pool, data, bindings, profile);
+        }
+        let Workspace { sizes, arena, frame, unwritten, written, .. } = workspace;
         let sides = |join: &Join| [self.plan.inputs[join.input].buffer, self.plan.outputs[join.output].buffer];
         let shared_buffers = shared.iter().flat_map(|(join, address)| sides(join).map(|side| (side.index(), *address)));
         let mut shared_buffers = Vec::from_iter(shared_buffers);
@@ -134,51 +146,160 @@ impl Program {
             frame.addresses.push(match *buffer {
                 _ if let Some((_, address)) = shared_buffers.next_if(|shared| shared.0 == index) => address,
                 Buffer::Input(position) => tensor(&data[position])?.bytes().as_ptr() as usize,
-                Buffer::Constant(position) => self.constants[position].as_ptr() as usize,
-                Buffer::Weights { offset } => self.weights.address() as usize + offset,
-                Buffer::Arena { .. } => arena as usize + number,
                 Buffer::Result { .. } => match self.spare_input(index, data) {
                     Some(bytes) => written.push_mut((index, bytes.clone())).1.as_ptr() as usize,
                     None => unwritten.push_mut((index, Elements::new(number, &self.meter)?)).1.address() as usize,
                 },
-                Buffer::Unused => 0,
+                _ => self.lasting_address(buffer, arena as usize + number),
             });
         }
 
         let mut is_overwriting = false;
         for (launch, call) in self.plan.launches.iter().zip(&sizes.calls) {
-            let start = profile.is_some().then(Instant::now);
             // A run that fails leaves its inputs as they were, so it cannot stop once it has written over one.
             is_overwriting = is_overwriting
                 || !written.is_empty()
                     && launch.buffers().any(|buffer| written.binary_search_by_key(&buffer.index(), |at| at.0).is_ok());
-            let mut perform = || {
-                interrupt::check()?;
-                // SAFETY: `sizes` has passed the plan's checks, the buffers have its sizes, and earlier guards held.
-                unsafe { self.launch(pool, launch, call, frame) }
-            };
-            if is_overwriting {
-                interrupt::shielded(perform)?
-            } else {
-                perform()?
-            }
-            if let Some(guard) = launch.guard.as_ref().filter(|_| call.tasks > 0) {
-                // SAFETY: the flag is an i64 buffer of this launch, which has just written it.
-                let found = unsafe { (frame.addresses[guard.flag.index()] as *const i64).read_unaligned() };
-                if found != Guard::PASSED {
-                    return Err(guard.error(found, bindings).into());
-                }
-            }
-            if let Some((profile, start)) = profile.as_mut().zip(start) {
-                let time = start.elapsed();
-                let work = [&launch.flops, &launch.bytes].map(|dim| amount(dim, bindings));
-                profile.push(Timing::new(launch.label.clone(), work, time));
-            }
+            // SAFETY: `sizes` has passed the plan's checks, the buffers have its sizes, and earlier guards held.
+            let mut perform = || unsafe { self.perform(pool, (launch, call), frame, bindings, &mut profile) };
+            if is_overwriting { interrupt::shielded(perform)? } else { perform()? }
         }
         // SAFETY: every launch has run, and together they write the whole of each result.
         written.extend(unwritten.drain(..).map(|(index, elements)| (index, unsafe { elements.into_bytes() })));
         written.sort_unstable_by_key(|(index, _)| *index);
         self.hand_over(data, written, bindings, shared)
+    }
+
+    /// Runs a plan that has a flow, on inputs that have been checked.
+    fn follow(
+        &self,
+        flow: &Flow,
+        Workspace { arena, frame, block_sizes, measured, registers, .. }: &mut Workspace,
+        pool: &Pool,
+        data: &mut Vec<Datum>,
+        bindings: &Bindings,
+        mut profile: Profile,
+    ) -> Result<(), RunError> {
+        block_sizes.resize_with(self.plan.blocks.len(), Sizes::default);
+        measured.clone_from(bindings);
+        registers.start(flow.registers, data.iter().filter_map(Datum::as_tensor).map(Tensor::bytes));
+        let run_block =
+            &mut |number: usize, ports: [&[Register]; 2], registers: &mut Registers, bindings: &Bindings| {
+                let (block, sizes) = (&self.plan.blocks[number], &mut block_sizes[number]);
+                sizes.set(block, bindings).map_err(|error| match error.kind() {
+                    ErrorKind::Run => RunError::Unforeseen(error.to_string()),
+                    _ => error,
+                })?;
+                self.place_block((block, sizes), ports, registers, arena, frame)?;
+                for launch in block.launches.iter().zip(&sizes.calls) {
+                    // SAFETY: as in a plan with no flow. Each register that it reads has the type of its input.
+                    unsafe { self.perform(pool, launch, frame, bindings, &mut profile)? };
+                }
+                self.fill_other_outputs(block, ports[1], registers, frame, bindings)
+            };
+        Follower { registers, bindings: measured, run_block, draws: &self.draws, meter: &self.meter }
+            .follow(&flow.steps)?;
+
+        let inputs = self.plan.inputs.len();
+        let mut outputs: Vec<Tensor> = Vec::with_capacity(flow.outputs.len());
+        for (port, &register) in self.plan.outputs.iter().zip(&flow.outputs) {
+            let bytes = match flow.outputs[..outputs.len()].iter().position(|&earlier| earlier == register) {
+                Some(earlier) => outputs[earlier].bytes().clone(),
+                None if register < inputs => tensor(&data[register])?.bytes().clone(),
+                // SAFETY: the steps have written each output's register.
+                None => unsafe { registers.take(register, &self.meter)? },
+            };
+            outputs.push(Tensor::from_bytes(port.dtype, shape(&port.shape, measured)?, bytes)?);
+        }
+        data.splice(.., outputs.into_iter().map(Datum::from));
+        Ok(())
+    }
+
+    /// Gives `frame` the addresses of a block's buffers. A result lies in the register of the first output that has it.
+    fn place_block(
+        &self,
+        (block, sizes): (&Plan, &Sizes),
+        [reads, writes]: [&[Register]; 2],
+        registers: &mut Registers,
+        arena: &mut Pages,
+        frame: &mut Frame,
+    ) -> Result<(), RunError> {
+        let arena = arena.reserve(sizes.arena, &self.meter)?;
+        frame.addresses.clear();
+        frame.addresses.extend(block.buffers.iter().zip(&sizes.buffers).map(|(buffer, &number)| match *buffer {
+            Buffer::Input(position) => registers.address(reads[position]),
+            _ => self.lasting_address(buffer, arena as usize + number),
+        }));
+        for (port, &register) in block.outputs.iter().zip(writes) {
+            let index = port.buffer.index();
+            if matches!(block.buffers[index], Buffer::Result { .. }) && frame.addresses[index] == 0 {
+                frame.addresses[index] = registers.renew(register, sizes.buffers[index], &self.meter)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies each output of a block that is one of its inputs, a constant or an earlier output.
+    fn fill_other_outputs(
+        &self,
+        block: &Plan,
+        writes: &[Register],
+        registers: &mut Registers,
+        frame: &Frame,
+        bindings: &Bindings,
+    ) -> Result<(), RunError> {
+        for (port, &register) in block.outputs.iter().zip(writes) {
+            let (buffer, source) = (&block.buffers[port.buffer.index()], frame.addresses[port.buffer.index()]);
+            if !matches!(buffer, Buffer::Result { .. }) || source != registers.address(register) {
+                let bytes = port.shape.iter().try_fold(port.dtype.size(), |bytes, dim| {
+                    size(dim, bindings).map(|size| bytes.saturating_mul(size))
+                })?;
+                // SAFETY: the buffer holds exactly the output, and is not the room of this register.
+                unsafe { copy(source, registers.renew(register, bytes, &self.meter)?, bytes) };
+            }
+        }
+        Ok(())
+    }
+
+    /// The address of a buffer that outlives a run, or 0. One in the arena is at `in_arena`.
+    fn lasting_address(&self, buffer: &Buffer, in_arena: usize) -> usize {
+        match *buffer {
+            Buffer::Constant(position) => self.constants[position].as_ptr() as usize,
+            Buffer::Weights { offset } => self.weights.address() as usize + offset,
+            Buffer::Arena { .. } => in_arena,
+            _ => 0,
+        }
+    }
+
+    /// Does one launch of a run, and tests its guard.
+    ///
+    /// # Safety
+    /// As for [`Program::launch`].
+    unsafe fn perform(
+        &self,
+        pool: &Pool,
+        (launch, call): (&Launch, &Call),
+        frame: &mut Frame,
+        bindings: &Bindings,
+        profile: &mut Profile,
+    ) -> Result<(), RunError> {
+        let start = profile.is_some().then(Instant::now);
+        interrupt::check()?;
+        // SAFETY: as the caller says.
+        unsafe { self.launch(pool, launch, call, frame)? };
+        if let Some(guard) = launch.guard.as_ref().filter(|_| call.tasks > 0) {
+            // SAFETY: the flag is an i64 buffer of this launch, which has just written it.
+            let found = unsafe { (frame.addresses[guard.flag.index()] as *const i64).read_unaligned() };
+            if found != Guard::PASSED {
+                return Err(guard.error(found, bindings).into());
+            }
+        }
+        if let Some((profile, start)) = profile.as_mut().zip(start) {
+            let time = start.elapsed();
+            let work = [&launch.flops, &launch.bytes].map(|dim| amount(dim, bindings));
+            profile.push(Timing::new(launch.label.clone(), work, time));
+        }
+        Ok(())
     }
 
     /// The elements of the input that a result may be written over, if nothing else can see them.
@@ -237,7 +358,11 @@ impl Program {
 
 impl Executable for Program {
     fn launches(&self) -> usize {
-        self.plan.launches.len()
+        self.plan.with_blocks().map(|plan| plan.launches.len()).sum()
+    }
+
+    fn seed(&self, seed: u64) {
+        self.draws.seed.store(seed, Relaxed);
     }
 
     fn admits(&self, bindings: &Bindings) -> bool {

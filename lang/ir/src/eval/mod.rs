@@ -19,6 +19,7 @@ pub use host::Host;
 pub use interpreter::evaluate_core;
 use movement::fixed;
 pub(crate) use movement::{empty, filled, other_axes, transpose};
+pub use random::random_key;
 pub(crate) use room::{check_room, check_size};
 
 fn allowed_shape(ty: &TensorType) -> Result<Vec<usize>, OpError> {

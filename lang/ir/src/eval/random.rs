@@ -25,6 +25,11 @@ impl Generator {
     }
 }
 
+/// The generator's first state, for an op with this seed after this many draws.
+pub fn random_key(seed: u64, draws: u64) -> u64 {
+    Generator(Generator(seed).next() ^ draws).next()
+}
+
 pub(super) fn draw(
     dtype: DType,
     shape: Vec<usize>,
@@ -32,11 +37,10 @@ pub(super) fn draw(
     seed: Option<i64>,
     host: &mut dyn Host,
 ) -> Result<Tensor, OpError> {
-    let state = match seed {
-        Some(seed) => Generator(seed as u64).next() ^ host.draws(),
-        None => host.seed(),
-    };
-    let mut generator = Generator(Generator(state).next());
+    let mut generator = Generator(match seed {
+        Some(seed) => random_key(seed as u64, host.draws()),
+        None => Generator(host.seed()).next(),
+    });
     // Multiples of the spacing just below 1 are exact in `dtype`, so none rounds up to 1.
     let spacing = dtype.epsilon() / 2.0;
     let values = (0..Tensor::count(&shape).unwrap_or(0))

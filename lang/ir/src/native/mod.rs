@@ -18,6 +18,7 @@ pub fn native(name: &str) -> Option<Native> {
     Some(match name {
         "assert" => assert,
         "concat_from_sequence" => container::concat_from_sequence,
+        "count_to" => search::count_to,
         "label_encoder" => vocabulary::label_encoder,
         "map_entries" => map::map_entries,
         "non_max_suppression" => detection::non_max_suppression,

@@ -7,6 +7,12 @@ use super::key::Key;
 use crate::eval::{other_axes, transpose};
 use crate::{Attrs, Core, DType, Datum, OpError, Tensor};
 
+/// The numbers from 0 to below a scalar.
+pub fn count_to(_: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {
+    let shape = tensor(operands, 0)?.to_i64s()?.into_iter().map(Into::into).collect();
+    Ok(vec![Core::Iota { shape, axis: 0 }.compute(&[])?.into()])
+}
+
 /// The coordinates of the elements that are not 0, one row for each axis.
 pub fn non_zero(_: &Attrs, operands: &[Option<Datum>]) -> Result<Vec<Datum>, OpError> {
     let flags = tensor(operands, 0)?.cast(DType::Bool)?;
