@@ -24,7 +24,8 @@ struct Linker {
 /// `blocks` are for a CPU. The ports are the names and types of the inputs, and of the outputs.
 pub fn link(mut blocks: Vec<Compiled>, mut flow: Flow, ports: [Vec<(String, TensorType)>; 2]) -> Compiled {
     // Each register is a buffer of its own, so no join shares one.
-    let rooms = IndexSet::<_>::from_iter(blocks.iter_mut().flat_map(|block| block.plan.joins.drain(..)).map(|join| join.room));
+    let rooms =
+        IndexSet::<_>::from_iter(blocks.iter_mut().flat_map(|block| block.plan.joins.drain(..)).map(|join| join.room));
     flow.steps.splice(..0, rooms.into_iter().map(|room| Step::Bind(vec![(room, Dim::ZERO)])));
     let mut linker = Linker::default();
     let buffer = linker.add_buffer(Buffer::Unused);

@@ -262,7 +262,14 @@ fn definition(
     let Head::Op { op, present, .. } = &egraph.analysis.heads[term.head] else { return None };
     let instance = wanted(*op).then(|| Shapes::instance(egraph, term))??;
     let operands = with_gaps(present, term.children.iter().map(|&child| egraph.find(child)));
-    Some(Definition { op: *op, operands, results: results_of(egraph, egraph.find(class)), index, instance })
+    Some(Definition {
+        op: *op,
+        operands,
+        captures: vec![],
+        results: results_of(egraph, egraph.find(class)),
+        index,
+        instance,
+    })
 }
 
 impl Subject for TensorGraph<'_> {

@@ -77,7 +77,8 @@ impl<S: Subject> Excerpt<'_, S> {
         let given = node.instance.settings.iter().filter(|own| !own.is_default && declared.attr(own.name).is_some());
         let attrs = given.filter_map(|setting| Some((setting.name, setting.value.clone()?))).collect();
         let results = vec![Type::Unknown.into(); node.results.len()];
-        let (copy, _) = self.builder.add(Node::new(node.op, attrs, operands, results)).ok()?;
+        let captures = node.captures.iter().map(|&id| self.copy(id)).collect::<Option<_>>()?;
+        let (copy, _) = self.builder.add(Node { captures, ..Node::new(node.op, attrs, operands, results) }).ok()?;
         self.values.extend(node.results.iter().enumerate().map(|(at, &id)| (id, Some(copy.result(at)))));
         self.values[&id]
     }

@@ -4,18 +4,43 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rulec_dsl::{Instance, Usage};
-use rulec_ir::{Info, Name, Tensor};
+use rulec_ir::{Attr, Info, Name, Region, Tensor};
 
 /// A node, seen from one of its results.
 #[derive(Clone, Debug)]
 pub struct Definition<Id> {
     pub op: Name,
     pub operands: Vec<Option<Id>>,
+    /// What its regions read, as in [`rulec_ir::Node::captures`].
+    pub captures: Vec<Id>,
     pub results: Vec<Id>,
     /// Which of the results was asked about.
     pub index: usize,
     pub instance: Arc<Instance>,
+}
+
+impl<Id: Copy> Definition<Id> {
+    /// The regions among its settings, in the order of their captures.
+    fn regions(&self) -> impl Iterator<Item = (Name, &Region)> {
+        let regions = self.instance.settings.iter().filter_map(|setting| match &setting.value {
+            Some(Attr::Region(region)) => Some((setting.name, region)),
+            _ => None,
+        });
+        regions.sorted_by_key(|(name, _)| *name)
+    }
+
+    pub(crate) fn has_regions(&self) -> bool {
+        self.instance.settings.iter().any(|setting| matches!(setting.value, Some(Attr::Region(_))))
+    }
+
+    /// What the region of this name reads.
+    pub(crate) fn captures_of(&self, name: Name) -> Vec<Id> {
+        let mut rest = self.captures.iter().copied();
+        let mut shares = self.regions().map(|(own, region)| (own, rest.by_ref().take(region.captures).collect()));
+        shares.find(|(own, _)| *own == name).map_or(vec![], |(_, captures)| captures)
+    }
 }
 
 pub trait Subject {
@@ -25,7 +50,7 @@ pub trait Subject {
     fn info(&self, id: Self::Id) -> &Info;
 
     /// The nodes that compute `id` with an op that `wanted` accepts: at most one in a graph, many in an e-graph.
-    /// Leaves, nodes with regions and nodes whose instance is blocked are never among them.
+    /// Leaves and nodes whose instance is blocked are never among them.
     fn definitions(&self, id: Self::Id, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Self::Id>>;
 
     /// An op that computes `id`, for messages.

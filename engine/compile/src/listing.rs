@@ -58,10 +58,16 @@ fn step_lines(plan: &Plan, steps: &[Step]) -> Vec<String> {
         Vec::from_iter([format!("{heading}:")].into_iter().chain(indented))
     };
     let lines = steps.iter().flat_map(|step| match step {
-        Step::Run { block, .. } => plan.blocks[*block].launches.iter().map(|launch| launch_line("run", launch)).collect(),
-        Step::Measure { readings, .. } => readings.iter().map(|reading| format!("measure: {}", reading.value())).collect(),
+        Step::Run { block, .. } => {
+            plan.blocks[*block].launches.iter().map(|launch| launch_line("run", launch)).collect()
+        }
+        Step::Measure { readings, .. } => {
+            readings.iter().map(|reading| format!("measure: {}", reading.value())).collect()
+        }
         Step::Branch { then, otherwise, .. } => [under("if", then), under("else", otherwise)].concat(),
-        Step::Loop(repeat) => [under("before the first trip", &repeat.prelude), under("each trip", &repeat.body)].concat(),
+        Step::Loop(repeat) => {
+            [under("before the first trip", &repeat.prelude), under("each trip", &repeat.body)].concat()
+        }
         Step::GiveUp(reason) => vec![format!("give up: {}", quoted(reason))],
         Step::Bind(_) | Step::Draw { .. } | Step::Clear(_) | Step::Append { .. } | Step::Swap(..) => vec![],
     });

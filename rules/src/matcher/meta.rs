@@ -66,6 +66,9 @@ impl<'a, S: Subject> Matcher<'a, S> {
             let by_position = declared.operand(setting.name).is_some_and(|(position, _)| pattern.lists(position));
             let written = pattern.settings.iter().find(|(name, _)| *name == setting.name);
             let fits = match written {
+                Some((_, Meta::Name(var))) if let Some(Attr::Region(region)) = &setting.value => {
+                    self.bind(*var, Bound::Region(region.clone(), node.captures_of(setting.name)))
+                }
                 Some((_, meta)) => self.meta(meta, setting.value.as_ref(), setting.rank),
                 None if by_position || setting.is_default => true,
                 None => {

@@ -22,7 +22,7 @@ mod terms;
 use rulec_dsl::ast::{Expr, Numerics, Span};
 use rulec_dsl::pattern::{Meta, Number, OpPattern, Operand, Ops, Pattern, Results, Site, TypePattern};
 use rulec_dsl::{Library, Rule, Scope, Trait, Var};
-use rulec_ir::{Attr, Attrs, Bindings, DType, Facts, Graph, Name, Node, Tensor};
+use rulec_ir::{Attr, Attrs, Bindings, DType, Facts, Graph, Name, Node, Region, Tensor};
 
 use crate::miss::{Miss, Reason};
 use crate::patch::Patch;
@@ -55,6 +55,8 @@ enum Bound<Id> {
     /// A sum or product that no node computes as such.
     Terms(Name, Vec<Id>),
     Attr(Attr),
+    /// With what it captures.
+    Region(Region, Vec<Id>),
     Attrs(Attrs),
     Op(Name),
     List(Vec<Bound<Id>>),
@@ -323,8 +325,9 @@ impl<'a, S: Subject> Matcher<'a, S> {
             let subject = self.subject;
             return self.miss(pattern.site, || Reason::Op(subject.op(id)));
         }
-        // An effect may be touched only by a rule that names its op.
-        let mut nodes = nodes.iter().filter(|node| !node.instance.effect || matches!(pattern.ops, Ops::Listed(_)));
+        // An effect or a region may be touched only by a rule that names its op.
+        let is_named = matches!(pattern.ops, Ops::Listed(_));
+        let mut nodes = nodes.iter().filter(|node| is_named || !(node.instance.effect || node.has_regions()));
         nodes.any(|node| self.undoing(|this| this.node(pattern, node, next)))
     }
 

@@ -93,6 +93,7 @@ impl<S: Subject> Evaluation<'_, S> {
                 self.combine(*op, first, &ids[1..])?
             }
             Bound::Attr(attr) => attr.into(),
+            Bound::Region(region, ids) => Val::closure(region.clone(), ids.iter().map(|&id| self.tensor(id)).collect()),
             Bound::Attrs(attrs) => Val::Attrs(attrs.clone()),
             Bound::Op(op) => Val::Op(*op),
             Bound::List(items) => Val::List(items.iter().map(|item| self.value(item)).try_collect()?),
@@ -183,7 +184,10 @@ impl<'a, S: Subject> Matcher<'a, S> {
     fn replace(&self, evaluation: &mut Evaluation<S>) -> Result<bool, Stop> {
         let values = match evaluation.with_weights(|interpreter| interpreter.eval(&self.rule.item.replacement))? {
             Val::None if !evaluation.interpreter.notes.is_empty() => return Ok(false),
-            Val::List(values) if self.targets.len() > 1 => values.to_vec(),
+            // An op with any number of results gives a list even of one.
+            Val::List(values) if self.targets.len() > 1 || matches!(values[..], [Val::Tensor { .. }]) => {
+                values.to_vec()
+            }
             one => vec![one],
         };
         if values.len() != self.targets.len() {

@@ -70,6 +70,7 @@ impl Subject for Drafted<'_> {
         let definition = |instance| Definition {
             op: node.op,
             operands: node.operands.clone(),
+            captures: node.captures.clone(),
             results: self.graph.results(value.node),
             index: value.index as usize,
             instance,

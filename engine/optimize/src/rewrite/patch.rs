@@ -25,8 +25,7 @@ fn existing(workspace: &Workspace, patch: &Patch<Value>) -> Vec<Option<NodeId>> 
         let shared = node.reads().filter(|&value| !patch.graph[value].constant).find_map(|v| locate(patch, &found, v));
         let device = patch.roots.first().and_then(|root| workspace.graph[root.node].device);
         let others = shared.into_iter().flat_map(|value| workspace.few_readers(value));
-        let others =
-            others.filter(|&old| workspace.graph[old].device == device && workspace.graph[old].captures.is_empty());
+        let others = others.filter(|&old| workspace.graph[old].device == device);
         let old = patch.matched.iter().map(|value| value.node).chain(others).find(|&old| {
             let old = &workspace.graph[old];
             (old.op, &old.attrs, old.operands.len(), old.results.len())
@@ -34,6 +33,7 @@ fn existing(workspace: &Workspace, patch: &Patch<Value>) -> Vec<Option<NodeId>> 
                 && (node.device.is_none() || node.device == old.device)
                 && !node.effect
                 && node.operands.iter().zip(&old.operands).all(same_operand)
+                && node.captures.iter().zip(&old.captures).all(|(&a, &b)| same_operand((&Some(a), &Some(b))))
         });
         found[id.index()] = old;
     }

@@ -172,15 +172,15 @@ impl Subject for Workspace<'_> {
 
     fn definitions(&self, value: Value, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Value>> {
         let node = &self.graph[value.node];
-        let plain = wanted(node.op) && node.attrs.regions().next().is_none();
         let definition = |instance: &Arc<Instance>| Definition {
             op: node.op,
             operands: node.operands.clone(),
+            captures: node.captures.clone(),
             results: self.graph.results(value.node),
             index: value.index as usize,
             instance: instance.clone(),
         };
-        plain.then(|| self.instance(value.node)).flatten().map(definition).into_iter().collect()
+        wanted(node.op).then(|| self.instance(value.node)).flatten().map(definition).into_iter().collect()
     }
 
     fn op(&self, value: Value) -> Option<Name> {

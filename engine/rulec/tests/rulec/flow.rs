@@ -57,7 +57,9 @@ fn overlapping_boxes_are_suppressed() {
         NonMaxSuppression(boxes * boxes, scores, i64(100), f32(0.1), center_point_box = 1)
     }";
     let runs = [(1, 1, 30, -1.0f32), (2, 3, 17, 0.0), (1, 2, 9, 9.0), (1, 2, 0, 0.0)];
-    let inputs = |(batch, classes, boxes, least)| [waves(&[batch, boxes, 4]), waves(&[batch, classes, boxes]), Tensor::scalar(least)];
+    let inputs = |(batch, classes, boxes, least)| {
+        [waves(&[batch, boxes, 4]), waves(&[batch, classes, boxes]), Tensor::scalar(least)]
+    };
     is_one_plan(text, ["boxes", "scores", "least"], runs.map(inputs));
 }
 
@@ -100,7 +102,8 @@ fn a_loop_carries_grows_swaps_and_stacks() {
         })",
     ];
     for body in bodies {
-        let runs = [(2, 5i64), (3, 0), (4, 1), (1, 8), (2, -1)].map(|(length, trips)| [waves(&[length]), Tensor::scalar(trips)]);
+        let runs = [(2, 5i64), (3, 0), (4, 1), (1, 8), (2, -1)]
+            .map(|(length, trips)| [waves(&[length]), Tensor::scalar(trips)]);
         is_one_plan(&format!("graph(x: f32[N], trips: i64[]) {{ {body} }}"), ["x", "trips"], runs);
     }
 }
@@ -126,7 +129,11 @@ fn what_no_trip_changes_is_done_once_and_only_if_there_is_a_trip() {
     let listing = workspace.text("m.ll");
     let (before, trip) = listing.split_once("; each trip:").unwrap();
     assert_mentions(before, &["pack [5, 7]", "dot [2 * T, 5, 7]", " exp"]);
-    assert!(trip.lines().take_while(|line| line.starts_with(";  ")).all(|line| !line.contains("dot") && !line.contains("exp")));
+    assert!(
+        trip.lines()
+            .take_while(|line| line.starts_with(";  "))
+            .all(|line| !line.contains("dot") && !line.contains("exp"))
+    );
 }
 
 #[test]
@@ -153,7 +160,7 @@ fn a_built_library_follows_the_steps() {
     let wanted = [
         "shapes: -1 0\n",
         "4: 4 0 1 4 9\n0: 7 7\n-2:\n",
-        "a size is -1",
+        "-3:the sizes do not satisfy",
         "short: 1 the output `output_0` needs 40 bytes, but has 8, shape 5\n",
         "noise: differs, repeats\n",
     ];

@@ -75,7 +75,9 @@ fn ten_values_are_compiled_and_more_only_if_they_pay() {
 
 #[test]
 fn in_sections_a_range_whose_end_has_changed_once_is_evaluated() {
-    let pair = Pair::of("graph(lengths: i64[2]) { Exp(f32(Range(i64(0), ReduceMax(Unique(lengths), keepdims = 0), i64(1)))) }");
+    let pair = Pair::of(
+        "graph(lengths: i64[2]) { Exp(f32(Range(i64(0), ReduceMax(Unique(lengths), keepdims = 0), i64(1)))) }",
+    );
     let run = |length| pair.agrees(&[("lengths", ints(&[length, 0]))]);
     (3..=4).for_each(run);
     let settled = pair.counts();

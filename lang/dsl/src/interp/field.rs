@@ -5,6 +5,7 @@ use rulec_ir::{Name, Type, Value, refuse};
 use super::{Interpreter, Val};
 use crate::failure::{Need, Stop};
 use crate::kind::{Kind, elements};
+use crate::structure::is_total;
 
 /// Each field, and the kind of its value.
 pub const FIELDS: &[(&str, Kind)] = &[
@@ -25,6 +26,7 @@ pub const FIELDS: &[(&str, Kind)] = &[
     ("name", Kind::Str),
     ("inputs", Kind::Any),
     ("outputs", Kind::Any),
+    ("total", Kind::Bool),
 ];
 
 impl Interpreter<'_> {
@@ -40,6 +42,7 @@ impl Interpreter<'_> {
                 let graph = &closure.0.graph;
                 Ok(Val::list(graph.output_values().map(|value| Val::Type(graph[value].ty.clone()))))
             }
+            (Val::Closure(closure), "total") => Ok(Val::Bool(is_total(self.library, &closure.0.graph))),
             (Val::Tensor { value, .. }, "users" | "device") => match self.usage.get(value) {
                 Some(usage) if field == "users" => Ok(usage.users.into()),
                 Some(usage) => Ok(usage.device.map_or(Val::None, |device| Val::Str(device.as_str().into()))),

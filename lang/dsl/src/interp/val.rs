@@ -45,7 +45,7 @@ impl Val {
         Val::List(items.into_iter().collect())
     }
 
-    pub(crate) fn closure(region: Region, captures: Vec<Val>) -> Val {
+    pub fn closure(region: Region, captures: Vec<Val>) -> Val {
         Val::Closure((region, captures).into())
     }
 

@@ -5,6 +5,7 @@
 
 mod axes;
 mod degree;
+mod total;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use rulec_ir::{Core, Graph, Node, Type};
 
 pub use axes::sources;
 pub use degree::{Degree, degree};
+pub use total::is_total;
 
 use crate::builder::Builder;
 use crate::instance::{Call, CallId};

@@ -10,6 +10,8 @@ pub struct Call<'a> {
     pub op: &'a OpItem,
     pub pattern: &'a OpPattern,
     pub operands: Vec<Option<Value>>,
+    /// What each of its regions reads, by the name of the attribute.
+    pub captures: Vec<(Name, Value)>,
     /// Attributes, and operands that are taken by value.
     pub settings: Attrs,
     /// Those of them that might have been left out.

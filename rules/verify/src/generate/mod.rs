@@ -21,6 +21,7 @@ mod leaf;
 mod names;
 mod node;
 mod open;
+mod region;
 mod settings;
 mod sizes;
 mod want;

@@ -117,7 +117,8 @@ impl<'a> Generator<'a> {
             self.unbounded()?;
         }
         let slots = self.slots(pattern, op)?;
-        let mut call = Call { key, op, pattern, operands: vec![], settings: Attrs::default(), given: vec![] };
+        let mut call =
+            Call { key, op, pattern, operands: vec![], captures: vec![], settings: Attrs::default(), given: vec![] };
         let rest = match pattern.rest.flatten().and_then(|var| self.names.get(&var)) {
             Some(Bound::Attrs(rest)) => Some(rest.clone()),
             _ => None,
@@ -217,6 +218,12 @@ impl<'a> Generator<'a> {
             return Some(());
         }
         self.at(name, |this| {
+            if Kind::of(param) == Kind::Graph {
+                let (region, captured) = this.region(call)?;
+                call.settings.set(name, region);
+                call.captures.push((name, captured));
+                return Some(());
+            }
             // A default among the options that follow needs no turn of its own.
             let covered = this.choices.exhausts() && param.default.is_some() && this.covers_default(call, param);
             let needed = param.is_required() || covered || name == "split" || matches!(meta, Some(Meta::List(..)));
@@ -336,8 +343,10 @@ impl<'a> Generator<'a> {
             Some(0) => 0,
             _ => call.op.results.len(),
         };
+        call.captures.sort();
+        let node = Node::new(name, call.settings, call.operands, vec![Type::Unknown.into(); count]);
         let (id, instance) =
-            self.add(Node::new(name, call.settings, call.operands, vec![Type::Unknown.into(); count]))?;
+            self.add(Node { captures: call.captures.iter().map(|(_, value)| *value).collect(), ..node })?;
         self.check_idle(id, &instance)?;
         if self.choices.exhausts() && self.is_repeat(id, &instance, pattern, &call.given, twin) {
             return None;
