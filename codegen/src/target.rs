@@ -3,7 +3,7 @@
 use std::env::{self, consts};
 
 use itertools::Itertools;
-use rulec_ir::{DType, refuse};
+use rulec_ir::{DType, Rates, refuse};
 use serde::Serialize;
 
 use crate::CodegenError;
@@ -132,6 +132,12 @@ impl Cpu {
 
     pub fn features(&self) -> &str {
         &self.features
+    }
+
+    /// Those of one core at 2.5 GHz that starts two multiply-adds in a cycle, at the share of that which products reach.
+    pub fn rates(&self) -> Rates {
+        let lanes = self.lanes(DType::F32) as u64;
+        Rates { flops: 8 * lanes, bytes: 16, launch: 400, lanes, fuses: true }
     }
 
     pub(crate) fn has(&self, feature: &str) -> bool {

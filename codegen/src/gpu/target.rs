@@ -1,6 +1,6 @@
 //! The GPU that code is generated for.
 
-use rulec_ir::{DType, refuse};
+use rulec_ir::{DType, Rates, refuse};
 
 use crate::CodegenError;
 
@@ -85,4 +85,10 @@ impl Architecture {
     pub(super) fn halves(self) -> &'static [DType] {
         if self == Architecture::Sm75 { &[DType::F16] } else { &[DType::F16, DType::BF16] }
     }
+}
+
+impl Gpu {
+    /// A notional GPU does 16 TFLOP/s, reads 1 TB/s, and takes 4 µs for a launch. Its time is counted in 4 ps, so that
+    /// its products cost what a notional core's do.
+    pub const RATES: Rates = Rates { bytes: 4, launch: 1_000_000, ..Rates::NOTIONAL };
 }

@@ -18,6 +18,6 @@ pub use error::CompileError;
 pub use listing::listing;
 pub use offload::{offload, request};
 pub use refusal::refusal;
-pub use schedule::schedule;
+pub use schedule::{purpose, schedule};
 pub use unsupported::{Unsupported, unsupported};
 pub use whole::{check_supported, compile_whole};

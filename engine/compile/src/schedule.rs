@@ -1,5 +1,6 @@
 //! The one way from a lowered graph to the back end.
 
+use rulec_codegen::gpu::Gpu;
 use rulec_codegen::{Compiled, Target, supports};
 use rulec_dsl::Library;
 use rulec_ir::Graph;
@@ -14,6 +15,13 @@ pub fn schedule(
     passes: &ProgramPasses,
     target: &Target,
 ) -> Result<Compiled, CompileError> {
-    let purpose = if let Target::Gpu(_) = target { Purpose::Gpu } else { Purpose::Cpu };
-    Ok(target.schedule(&passes.run(library, program, purpose, supports)?)?)
+    Ok(target.schedule(&passes.run(library, program, purpose(target), supports)?)?)
+}
+
+/// What the passes are to tune for.
+pub fn purpose(target: &Target) -> Purpose<'static> {
+    match target {
+        Target::Cpu(cpu) => Purpose::Cpu(cpu.rates()),
+        Target::Gpu(_) => Purpose::Gpu(Gpu::RATES),
+    }
 }

@@ -1,5 +1,7 @@
 //! What the passes write down as they go. With a budget, a pipeline takes the same steps and stops early.
 
+use std::sync::Arc;
+
 use indexmap::{IndexMap, IndexSet};
 use rulec_dsl::Note;
 use rulec_ir::{Name, Node};
@@ -7,7 +9,7 @@ use rulec_rules::Miss;
 use rustc_hash::FxHashMap;
 
 use crate::error::{PassError, Result, remark};
-use crate::report::{Step, TracedNode};
+use crate::report::{Drawing, Step, TracedNode};
 use crate::rewrite::watch::Watch;
 
 #[derive(Default)]
@@ -22,6 +24,10 @@ pub struct Log {
     pub steps: Vec<Step>,
     pub budget: Option<usize>,
     pub watch: Option<Watch>,
+    pub drawn: Option<Arc<str>>,
+    pub drawings: Vec<Drawing>,
+    /// Whether the step `without_egraphs` has been passed.
+    pub is_greedy: bool,
 }
 
 impl Log {

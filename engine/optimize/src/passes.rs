@@ -26,6 +26,10 @@ const BUILTINS: [(&str, Builtin); BUILTIN_PASSES.len()] = [
     ("remove_dead_initializers", |setting, graph, log| Ok(initializers::remove_dead(setting, graph, log))),
     ("expand_replicas", |setting, graph, _| place::expand_replicas(setting, graph)),
     ("lower", LOWER),
+    ("without_egraphs", |_, graph, log| {
+        log.is_greedy = true;
+        Ok(graph)
+    }),
 ];
 
 const LOWER: Builtin = |setting, graph, _| Ok(lower::to_core_ops(setting.library, graph, setting.has_kernel));
@@ -82,8 +86,8 @@ impl Resolver<'_> {
         }
         let mut passes = self.unlisted()?;
         let name = self.options.pipeline.as_deref().unwrap_or(match purpose {
-            Purpose::Cpu => "native",
-            Purpose::Gpu => "gpu",
+            Purpose::Cpu(_) => "native",
+            Purpose::Gpu(_) => "gpu",
             Purpose::File(_) => "portable",
         });
         if name != "none" {
@@ -114,7 +118,7 @@ impl Resolver<'_> {
         }
         if self.options.pipeline.as_deref() != Some("none") {
             self.expand(None, "after_lower".into(), &mut passes, 0)?;
-            if matches!(purpose, Purpose::Cpu) {
+            if matches!(purpose, Purpose::Cpu(_)) {
                 self.expand(None, "after_lower_on_cpu".into(), &mut passes, 0)?;
             }
         }

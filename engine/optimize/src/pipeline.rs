@@ -10,7 +10,7 @@ use crate::log::Log;
 use crate::passes::{Action, Pass, Resolver};
 use crate::report::{PassReport, Report};
 use crate::rewrite::{rewrite, watch::Watch};
-use crate::search::{cost::Objective, cost::Sizes, saturate::saturate};
+use crate::search::{cost::Objective, saturate::saturate, sizes::Sizes};
 use crate::setting::{Options, Purpose, Setting};
 
 /// Runs the chosen pipeline, with the user's unlisted rules before and after it. `observe` sees each pass's result.
@@ -24,7 +24,7 @@ pub fn optimize(
     let resolver = Resolver { library, options };
     let passes = resolver.pipeline(purpose)?;
     let sizes = Sizes::new(&graph, &options.typical)?;
-    let mut log = Log { budget: options.budget, ..Log::default() };
+    let mut log = Log { budget: options.budget, drawn: options.drawn.clone(), ..Log::default() };
     if let Some(key) = options.watched {
         let runs: Vec<_> = passes.iter().filter_map(|pass| pass.running(key)).collect();
         let Some(&(_, rule)) = runs.first() else {
@@ -92,7 +92,8 @@ pub fn run_passes(
     }
     let sightings = log.watch.take().map(Watch::finish).unwrap_or_default();
     let warnings = log.remarks.drain(..).collect();
-    Ok((graph, Report { passes: reports, warnings, steps: std::mem::take(&mut log.steps), sightings }))
+    let (steps, drawings) = (std::mem::take(&mut log.steps), std::mem::take(&mut log.drawings));
+    Ok((graph, Report { passes: reports, warnings, steps, sightings, drawings }))
 }
 
 fn objective(library: &Library, pass: &Pass, written: ast::Objective) -> Result<Objective> {
@@ -121,10 +122,17 @@ fn run_pass(setting: Setting, mut graph: Graph, pass: &Pass, log: &mut Log) -> R
     log.watch.iter_mut().for_each(|watch| watch.survey(setting, &graph));
     match &pass.action {
         Action::Rules(_, rules) if rules.is_empty() => Ok(graph),
-        Action::Rules(Driver::Rewrite, rules) => rewrite(setting, graph, rules, log),
+        Action::Rules(Driver::Rewrite, rules) => rewrite(setting, graph, rules, None, log),
         Action::Rules(Driver::Saturate(search), rules) => {
             let costs = setting.cost_model(objective(setting.library, pass, search.objective)?);
-            saturate(setting, graph, rules, &costs, search.budget, log)
+            let rules =
+                rules.iter().flat_map(|rule| std::iter::once(rule).chain(&rule.reversed)).cloned().collect_vec();
+            match log.is_greedy {
+                true => {
+                    rewrite(setting, graph, &rules, Some(&costs), log).and_then(|graph| costs.check().map(|()| graph))
+                }
+                false => saturate(setting, graph, rules, &costs, search.budget, log),
+            }
         }
         Action::Builtin(run) => {
             log.step(None, None, 0);

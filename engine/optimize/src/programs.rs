@@ -14,7 +14,7 @@ use crate::log::Log;
 use crate::lower::HasKernel;
 use crate::passes::{Pass, Resolver};
 use crate::pipeline::run_passes;
-use crate::search::cost::Sizes;
+use crate::search::sizes::Sizes;
 use crate::setting::{Options, Purpose, Setting};
 
 pub struct ProgramPasses {

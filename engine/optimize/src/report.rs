@@ -47,6 +47,8 @@ pub struct Report {
     pub steps: Vec<Step>,
     /// What became of [`crate::Options::watched`] at each node: the firings, then the nearest misses.
     pub sightings: Vec<Sighting>,
+    /// The e-graph around [`crate::Options::drawn`], from each pass whose rules added to it.
+    pub drawings: Vec<Drawing>,
 }
 
 impl Report {
@@ -123,4 +125,31 @@ pub struct Sighting {
     /// Where the rule's first root stands. `None` for a value that only an e-graph holds.
     pub place: Option<TracedNode>,
     pub outcome: Outcome,
+}
+
+/// An e-graph, and what extraction made of it.
+#[derive(Clone, Debug)]
+pub struct Drawing {
+    pub pass: Name,
+    /// Those of the segment, and of the chosen forms.
+    pub costs: (u64, u64),
+    pub classes: Vec<DrawnClass>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DrawnClass {
+    pub ty: String,
+    /// The most steps from a leaf, by each class's first e-node.
+    pub depth: usize,
+    pub nodes: Vec<DrawnNode>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DrawnNode {
+    pub label: String,
+    /// Positions among the classes.
+    pub children: Vec<usize>,
+    pub cost: u64,
+    pub rule: Option<Name>,
+    pub is_chosen: bool,
 }

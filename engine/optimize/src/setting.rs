@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use rulec_dsl::ast::Numerics;
 use rulec_dsl::{File, ItemKey, Library};
-use rulec_ir::Facts;
+use rulec_ir::{Facts, Rates};
 use rulec_rules::{Context, Expressible, Referee};
 
 use crate::lower::HasKernel;
-use crate::search::cost::{CostModel, Objective, Profile, Sizes};
+use crate::search::cost::{CostModel, Objective};
+use crate::search::sizes::Sizes;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -25,6 +26,8 @@ pub struct Options {
     pub budget: Option<usize>,
     /// The rule to report [`crate::Report::sightings`] of. It is an error if the pipeline does not run it.
     pub watched: Option<ItemKey>,
+    /// The name of the node whose segments to report [`crate::Report::drawings`] of.
+    pub drawn: Option<Arc<str>>,
     /// Sees each match before it is applied, and may stop the pipeline.
     pub referee: Option<Arc<dyn Referee>>,
 }
@@ -32,8 +35,8 @@ pub struct Options {
 /// What the result is for.
 #[derive(Clone, Copy)]
 pub enum Purpose<'a> {
-    Cpu,
-    Gpu,
+    Cpu(Rates),
+    Gpu(Rates),
     File(Expressible<'a>),
 }
 
@@ -66,7 +69,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn cost_model(&self, objective: Objective) -> CostModel<'a> {
-        let profile = if matches!(self.purpose, Purpose::Gpu) { Profile::GPU } else { Profile::CPU };
-        CostModel::new(self.library, self.sizes, objective, profile)
+        let rates = if let Purpose::Cpu(rates) | Purpose::Gpu(rates) = self.purpose { rates } else { Rates::NOTIONAL };
+        CostModel::new(self.library, self.sizes, objective, rates)
     }
 }

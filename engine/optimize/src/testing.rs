@@ -12,7 +12,7 @@ use crate::log::Log;
 use crate::passes::Resolver;
 use crate::pipeline::run_passes;
 use crate::report::Report;
-use crate::search::cost::Sizes;
+use crate::search::sizes::Sizes;
 use crate::setting::{Options, Purpose, Setting};
 
 /// The largest error that a test allows, as a share of the largest value; more for dtypes coarser than this.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 use rulec_codegen::llvm_version;
 use rulec_formats::Files;
-use rulec_ir::{Attr, Graph, OpError, Tensor};
+use rulec_ir::{Attr, Graph, OpError, Rates, Tensor};
 use rulec_optimize::{Purpose, Separated, has_variables, separate};
 use rulec_session::{Placement, Prepared, Programs, Settings, Variables, with_deep_stack};
 
@@ -45,7 +45,7 @@ impl Model {
             (self.graph.clone(), Report { ops_before: count_ops(&self.graph), ..Report::default() })
         } else {
             let options = Options { pipeline: Some(SETTLING.into()), dump: None, ..chosen.clone() };
-            Passes { options, user_files: vec![] }.run(library, self.graph.clone(), Purpose::Cpu)?
+            Passes { options, user_files: vec![] }.run(library, self.graph.clone(), Purpose::Cpu(Rates::NOTIONAL))?
         };
         Ok((separate(library, &graph)?, settled))
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rulec_codegen::gpu::{Gpu, Precision};
 use rulec_codegen::{CodegenError, Cpu, Image, Kernels, Target};
 use rulec_dsl::Library;
-use rulec_ir::{Block, DeviceKind, DeviceName, Graph, Node, refuse};
+use rulec_ir::{Block, DeviceKind, DeviceName, Graph, Node, Rates, refuse};
 use rulec_optimize::ProgramPasses;
 use rulec_runtime::cpu::Host;
 use rulec_runtime::gpu::{Card, Cuda, Driver, Simulator};
@@ -37,6 +37,7 @@ pub struct Devices {
     pub default: DeviceName,
     /// What each program goes through on its way to a device that compiles.
     pub passes: ProgramPasses,
+    pub(crate) host_rates: Rates,
     plugins: Vec<Arc<Plugin>>,
     precision: Precision,
     keeping: Box<dyn Keeping>,
@@ -56,10 +57,11 @@ impl Devices {
         if let Some(name) = plugins.iter().map(|plugin| plugin.name).duplicates().next() {
             refuse!(SessionError::Argument, "two plug-ins have the name `{name}`");
         }
+        let host_rates = host.rates();
         let host = Device::Compiling(Target::Cpu(host), Arc::new(Host::default()));
         let (plugins, open) =
             (plugins.into_iter().map(Arc::new).collect(), Mutex::new([(DeviceName::HOST, host)].into()));
-        let devices = Devices { default, passes, plugins, precision, keeping, open };
+        let devices = Devices { default, passes, host_rates, plugins, precision, keeping, open };
         devices.require(default)?;
         Ok(devices)
     }

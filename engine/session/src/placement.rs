@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rulec_codegen::gpu::Gpu;
 use rulec_dsl::Library;
 use rulec_ir::{DeviceName, Graph, Node, Place};
 use rulec_optimize::place::{Catalog, Clusterer, Clustering, Policy, relabel};
@@ -36,7 +37,7 @@ impl Catalog for Known<'_> {
 impl Placement {
     /// What the passes are to tune for.
     pub fn purpose(&self) -> Purpose<'static> {
-        if self.policy.default.is_gpu() { Purpose::Gpu } else { Purpose::Cpu }
+        if self.policy.default.is_gpu() { Purpose::Gpu(Gpu::RATES) } else { Purpose::Cpu(self.devices.host_rates) }
     }
 
     fn with_clusterer<T>(&self, library: &Library, work: impl FnOnce(Clusterer) -> T) -> T {

@@ -255,7 +255,10 @@ fn declared_results(interpreter: &mut Interpreter, op: &OpItem, call: &Call) -> 
 
 fn define(interpreter: &mut Interpreter, op: &OpItem, call: &Call, instance: &mut Instance) -> Result<(), Stop> {
     if let Some(cost) = &op.cost {
-        instance.cost = Some(interpreter.eval(cost)?.dim()?);
+        interpreter.is_pricing = true;
+        let cost = interpreter.eval(cost);
+        interpreter.is_pricing = false;
+        instance.cost = Some(cost?.dim()?);
     }
     let count = result_count(op, call);
     if let Some(count) = count.filter(|&count| !op.has_variadic_results() && count > op.results.len().max(1)) {

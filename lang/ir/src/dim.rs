@@ -235,16 +235,29 @@ impl Dim {
             _ if other.surely_ne(&Dim::ONE) => other.clone(),
             _ if self.is_clamp_of(other) => other.clone(),
             _ if other.is_clamp_of(self) => self.clone(),
-            _ => Atom::Broadcast(self.min(other).clone(), self.max(other).clone()).into(),
+            _ => {
+                // One spelling for any order and grouping.
+                let mut parts = [self.broadcast_parts(), other.broadcast_parts()].concat();
+                parts.sort_by(|a, b| b.cmp(a));
+                parts.dedup();
+                let joined = parts.into_iter().cloned().reduce(|later, part| Atom::Broadcast(part, later).into());
+                joined.expect("a size has a part")
+            }
+        }
+    }
+
+    /// The sizes that went into the broadcast that this is, or else this.
+    pub(crate) fn broadcast_parts(&self) -> Vec<&Dim> {
+        match self.as_atom() {
+            Some(Atom::Broadcast(a, b)) => [a.broadcast_parts(), b.broadcast_parts()].concat(),
+            _ => vec![self],
         }
     }
 
     /// Whether this is 1, is `other`, or went into the broadcast that `other` is.
     pub(crate) fn surely_broadcasts_to(&self, other: &Dim) -> bool {
-        self == other
-            || *self == Dim::ONE
-            || matches!(other.as_atom(), Some(Atom::Broadcast(a, b))
-                if self.surely_broadcasts_to(a) || self.surely_broadcasts_to(b))
+        let is_within = || self.broadcast_parts().iter().all(|part| other.broadcast_parts().contains(part));
+        self == other || *self == Dim::ONE || (matches!(other.as_atom(), Some(Atom::Broadcast(..))) && is_within())
     }
 
     /// Whether this is `min(other, limit)` with a limit above 1, and so is 1 exactly when `other` is.

@@ -136,8 +136,20 @@ impl Facts {
             Fact::Equal(a, b) => {
                 known.any(|known| matches!(known, Fact::Equal(c, d) if [a - b, b - a].contains(&(c - d))))
             }
-            Fact::Broadcasts(..) => known.any(|known| *known == simple),
+            Fact::Broadcasts(a, b) => known.any(|known| {
+                // Sizes that are each 1 or the same size broadcast in any grouping.
+                let all_reach = |top: &Dim| b.broadcast_parts().into_iter().all(|part| self.reaches(part, top, 3));
+                *known == simple
+                    || matches!(known, Fact::Broadcasts(_, top) if a.surely_broadcasts_to(b) && all_reach(top))
+            }),
         }
+    }
+
+    /// Whether a chain of at most `steps` known facts shows that `size` is 1 or `top`.
+    fn reaches(&self, size: &Dim, top: &Dim, steps: usize) -> bool {
+        let leads_on =
+            |known: &Fact| matches!(known, Fact::Broadcasts(a, b) if a == size && self.reaches(b, top, steps - 1));
+        size == top || (steps > 0 && self.tried.iter().any(leads_on))
     }
 
     fn restate(&self, fact: &Fact) -> Fact {

@@ -17,6 +17,7 @@ mod minifloat;
 mod native;
 mod place;
 mod proof;
+mod rates;
 mod tensor;
 mod types;
 
@@ -33,6 +34,7 @@ pub use infer::Demands;
 pub use info::{Info, Known};
 pub use native::{Native, native};
 pub use place::{DeviceKind, DeviceName, Place};
+pub use rates::Rates;
 pub use tensor::{Datum, Element, Tensor};
 pub use types::{TensorType, Type};
 

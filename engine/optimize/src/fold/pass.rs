@@ -21,7 +21,7 @@ const STRING_SIZE: usize = 32;
 
 pub fn fold_constants(setting: Setting, graph: Graph) -> Graph {
     let mut graph = inline_decided_branches(setting, graph);
-    let symbolic = matches!(setting.purpose, Purpose::Cpu | Purpose::Gpu) && !setting.in_region;
+    let symbolic = matches!(setting.purpose, Purpose::Cpu(_) | Purpose::Gpu(_)) && !setting.in_region;
     let known = |node: &Node, index: usize| match &node.results[index].known {
         Known::Tensor(tensor) if node.as_constant().is_none() => Some(Node::constant(tensor.clone())),
         Known::Dims(values) if symbolic && node.op != "core.dims" && !values.iter().any(Dim::has_fresh_symbol) => {

@@ -14,10 +14,11 @@ mod seat;
 
 use itertools::Itertools;
 use rulec_dsl::Library;
-use rulec_ir::{Attr, DeviceName, Graph, Place, Region};
+use rulec_ir::{Attr, DeviceName, Graph, Place, Rates, Region};
 
 use crate::error::Result;
-use crate::search::cost::{CostModel, Objective, Profile, Sizes};
+use crate::search::cost::{CostModel, Objective};
+use crate::search::sizes::Sizes;
 pub use batch::split_batch;
 use label::all_ops;
 pub use label::relabel;
@@ -68,7 +69,7 @@ impl Clusterer<'_> {
     /// The same computation, with a label on every op.
     pub fn cluster(&self, graph: &Graph) -> Result<(Graph, Clustering)> {
         let sizes = Sizes::new(graph, &self.policy.typical)?;
-        let costs = CostModel::new(self.library, &sizes, Objective::Latency, Profile::CPU);
+        let costs = CostModel::new(self.library, &sizes, Objective::Latency, Rates::NOTIONAL);
         let Clusterer { catalog, policy, .. } = *self;
         let mut seating = Seating { catalog, policy, costs, fuel: policy.fuel, is_split: !self.is_plain(graph)? };
         let mut report = Clustering::default();

@@ -9,7 +9,7 @@ use rulec_ir::{DeviceName, Graph, Name, NodeId, Place, Value};
 
 use super::group::Group;
 use super::seat::Seat;
-use crate::search::cost::Sizes;
+use crate::search::sizes::Sizes;
 
 #[derive(Debug, Default)]
 pub struct Clustering {

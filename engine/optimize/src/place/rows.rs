@@ -1,8 +1,8 @@
 //! Whether a model treats the rows of its batch apart. If it does not, splitting the batch would change its results.
 
 use itertools::Itertools;
-use rulec_dsl::{Form, Library};
-use rulec_ir::{Core, Dim, Graph, Info, Node, NodeId, Symbol, refuse};
+use rulec_dsl::{Form, Library, keeps_apart, place_of};
+use rulec_ir::{Dim, Graph, Info, NodeId, Symbol, refuse};
 
 use crate::error::{PassError, Result};
 
@@ -16,14 +16,12 @@ type Mixed = Option<NodeId>;
 
 impl Rows<'_> {
     fn mentions(&self, dim: &Dim) -> bool {
-        let mut found = false;
-        dim.visit_symbols(&mut |symbol| found |= symbol == self.batch);
-        found
+        dim.any_symbol(|symbol| symbol == self.batch)
     }
 
     /// In a value that is not mixed, the batch is the outermost factor of this axis, and of no other.
     pub fn axis(&self, info: &Info) -> Option<usize> {
-        info.ty.dims().iter().position(|dim| self.mentions(dim))
+        place_of(self.batch, info).flatten()
     }
 
     pub fn check(&self, graph: &Graph) -> Result<()> {
@@ -50,7 +48,7 @@ impl Rows<'_> {
             let mixed = match instance.as_ref().map(|instance| &instance.form) {
                 Some(Form::Body(body)) => self.follow(body, &reads).iter().map(Option::is_some).collect(),
                 Some(Form::Primitive(core)) => {
-                    vec![earlier.is_some() || !self.keeps_apart(graph, node, core); node.results.len()]
+                    vec![earlier.is_some() || !keeps_apart(graph, node, core, self.batch); node.results.len()]
                 }
                 _ => vec![true; node.results.len()],
             };
@@ -61,39 +59,5 @@ impl Rows<'_> {
             values[id.index()] = node.results.iter().zip(mixed).map(blame).collect();
         }
         graph.output_values().map(|value| values[value.node.index()][value.index as usize]).collect()
-    }
-
-    fn keeps_apart(&self, graph: &Graph, node: &Node, core: &Core) -> bool {
-        let operands = node.reads().map(|value| &graph[value]).collect_vec();
-        let rows = operands.iter().filter_map(|info| Some((info.ty.dims(), self.axis(info)?))).collect_vec();
-        let [result] = &node.results[..] else { return false };
-        let Some(axis) = self.axis(result) else {
-            let is_closed = !matches!(core, Core::If { .. } | Core::Loop { .. } | Core::Random { .. });
-            return is_closed && rows.is_empty() && !node.attrs.any_dim(&|dim| self.mentions(dim));
-        };
-        let shape = result.ty.dims();
-        let is_multiple = shape[axis].exact_div(&self.batch.into()).is_some_and(|rest| !self.mentions(&rest));
-        if !is_multiple || shape[axis + 1..].iter().any(|dim| self.mentions(dim)) {
-            return false;
-        }
-        let keeps_size = rows.iter().all(|(dims, own)| dims[*own] == shape[axis]);
-        let first = operands.first().and_then(|info| self.axis(info));
-        match core {
-            Core::Reshape { .. } => {
-                rows.iter().all(|(dims, own)| Dim::product(&dims[..*own]) == Dim::product(&shape[..axis]))
-            }
-            Core::Broadcast { .. } => keeps_size,
-            Core::Iota { axis: along, .. } => *along != axis,
-            _ if rows.is_empty() || !keeps_size => false,
-            Core::Scan { axis: along, .. } | Core::Argsort { axis: along, .. } | Core::Concat { axis: along } => {
-                *along != axis
-            }
-            Core::Gather { axis: along } => first != Some(*along),
-            Core::Slice { starts, steps, .. } => steps[axis] == 1 && !starts.iter().any(|dim| self.mentions(dim)),
-            Core::Index { size } => !self.mentions(size),
-            Core::Conv { .. } | Core::Pool { .. } => first == Some(0) && rows.len() == 1,
-            Core::Scatter { .. } | Core::If { .. } | Core::Loop { .. } | Core::Random { .. } => false,
-            _ => true,
-        }
     }
 }

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rulec_dsl::Rule;
 use rulec_ir::{Graph, Name, Node, NodeId, Value};
-use rulec_rules::{Patch, find_patches};
+use rulec_rules::{Patch, Reason, find_patches};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{PassError, Result};
 use crate::log::Log;
+use crate::search::cost::CostModel;
 use crate::setting::Setting;
-use patch::{admit, apply};
+use patch::{admit, apply, gains};
 use workspace::Workspace;
 
 /// A pass that fires more often than this, for each node and once more, is taken never to end.
@@ -26,6 +27,8 @@ const FIRINGS_AT_LEAST: usize = 500;
 struct Rewriter<'a> {
     setting: Setting<'a>,
     rules: &'a [Arc<Rule>],
+    /// If there are any, a rule fires only where that by itself costs less.
+    costs: Option<&'a CostModel<'a>>,
     log: &'a mut Log,
     /// The rules that can start at each op.
     by_op: FxHashMap<Name, Arc<[usize]>>,
@@ -33,10 +36,16 @@ struct Rewriter<'a> {
     latest: VecDeque<Name>,
 }
 
-pub fn rewrite(setting: Setting, mut graph: Graph, rules: &[Arc<Rule>], log: &mut Log) -> Result<Graph> {
+pub fn rewrite(
+    setting: Setting,
+    mut graph: Graph,
+    rules: &[Arc<Rule>],
+    costs: Option<&CostModel>,
+    log: &mut Log,
+) -> Result<Graph> {
     let firings_left = FIRINGS_AT_LEAST + FIRINGS_PER_NODE * graph.nodes.len();
     let mut rewriter =
-        Rewriter { setting, rules, log, by_op: FxHashMap::default(), firings_left, latest: VecDeque::new() };
+        Rewriter { setting, rules, costs, log, by_op: FxHashMap::default(), firings_left, latest: VecDeque::new() };
     loop {
         let before = rewriter.firings_left;
         let mut workspace = Workspace::new(setting.library, graph);
@@ -94,6 +103,9 @@ impl Rewriter<'_> {
             let miss = find_patches(context, workspace, rule, id.result(index), &mut |_| true, &mut |patch| {
                 if !patch.roots.is_empty() {
                     admit(self.setting, workspace, rule, &patch)?;
+                    if self.costs.is_some_and(|costs| !gains(costs, workspace, &patch)) {
+                        return Err(Reason::Declined("by itself, the replacement costs no less"));
+                    }
                 }
                 found = Some(patch);
                 Ok(true)

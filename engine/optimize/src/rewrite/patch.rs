@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 
 use super::workspace::Workspace;
 use crate::fold;
+use crate::search::cost::CostModel;
 use crate::setting::Setting;
 
 /// The nodes of a patch that the workspace has already: matched ones that it writes again, and any others that compute
@@ -65,24 +66,42 @@ pub fn admit(setting: Setting, workspace: &Workspace, rule: &Rule, patch: &Patch
     {
         return Err(Reason::Declined("the replacement is what it matched"));
     }
-    let used = patch.graph.use_counts();
-    let inputs = patch.graph.inputs.iter().zip(&patch.inputs);
-    let inputs = inputs.filter(|(input, _)| used[input.value.node.index()] > 0).map(|(_, id)| *id).collect_vec();
     if !rule.may_duplicate() {
-        let retained = inputs.iter().map(|value| value.node).chain(kept.into_iter().flatten());
-        let retained = with_matched_sources(workspace, patch, retained.collect());
+        let retained = retained(workspace, patch, &kept);
         let costly = |id: &NodeId| setting.library.op_is(graph[*id].op, Trait::Costly) && !retained.contains(id);
         if patch.matched.iter().map(|value| value.node).filter(costly).any(|id| survives(workspace, patch, id)) {
             return Err(Reason::Declined("a product or convolution in the match has other users"));
         }
     }
-    if patch.roots.len() > 1 && reaches_root(workspace, patch, inputs) {
+    if patch.roots.len() > 1 && reaches_root(workspace, patch, used_inputs(patch)) {
         return Err(Reason::Declined("one of its roots depends on another"));
     }
     match fold::overflows(setting.library, &patch.graph, graph, &patch.inputs) {
         true => Err(Reason::Overflow),
         false => Ok(()),
     }
+}
+
+/// Whether the nodes that the patch adds cost less than the matched ones that then go.
+pub fn gains(costs: &CostModel, workspace: &Workspace, patch: &Patch<Value>) -> bool {
+    let (graph, kept) = (&workspace.graph, existing(workspace, patch));
+    let retained = retained(workspace, patch, &kept);
+    let new = patch.graph.iter().filter(|(id, node)| !node.is_leaf() && kept[id.index()].is_none());
+    let added: Option<u64> = new.map(|(_, node)| costs.node_cost(&patch.graph, node)).sum();
+    let gone = patch.matched.iter().map(|value| value.node).unique();
+    let gone = gone.filter(|&id| !retained.contains(&id) && !survives(workspace, patch, id));
+    added.is_some_and(|added| added < gone.filter_map(|id| costs.node_cost(graph, &graph[id])).sum())
+}
+
+fn used_inputs(patch: &Patch<Value>) -> Vec<Value> {
+    let (used, inputs) = (patch.graph.use_counts(), patch.graph.inputs.iter().zip(&patch.inputs));
+    inputs.filter(|(input, _)| used[input.value.node.index()] > 0).map(|(_, id)| *id).collect()
+}
+
+/// The nodes that the replacement still needs. `kept` is what [`existing`] found.
+fn retained(workspace: &Workspace, patch: &Patch<Value>, kept: &[Option<NodeId>]) -> Vec<NodeId> {
+    let read = used_inputs(patch).into_iter().map(|value| value.node);
+    with_matched_sources(workspace, patch, read.chain(kept.iter().flatten().copied()).collect())
 }
 
 /// `nodes`, and then what they read, as far back as the leaves of the match.

@@ -3,13 +3,14 @@
 use egg::{Id, Language};
 use itertools::Itertools;
 use rulec_dsl::{Library, Trait};
-use rulec_ir::{Graph, Name, Node, NodeId, Value};
+use rulec_ir::{Graph, Info, Name, Node, NodeId, Value};
 use rulec_rules::{Head, Shapes, TensorGraph, Term};
 use rustc_hash::FxHashMap;
 
 use super::cost::CostModel;
-use super::extract::{Choice, Problem, cost_with, solve};
-use crate::report::Rejection;
+use super::extract::{Choice, Layout, Layouts, Problem, cost_with, solve};
+use super::segment::Segment;
+use crate::report::{DrawnClass, DrawnNode, Rejection};
 
 /// A cheaper graph with the inputs and outputs of a segment.
 #[derive(Clone)]
@@ -45,6 +46,17 @@ pub struct Extraction<'e> {
     chosen: Vec<usize>,
 }
 
+impl Extraction<'_> {
+    /// What the segment as it is costs in changes of layout, if those count.
+    pub fn first_turns(&self) -> u64 {
+        self.problem.first_turns()
+    }
+
+    pub fn cost(&self) -> Option<u64> {
+        self.problem.evaluate(&self.chosen).map(|(cost, _)| cost)
+    }
+}
+
 /// The e-classes, numbered from 0.
 pub struct Classes<'e, 'a> {
     egraph: &'e TensorGraph<'a>,
@@ -62,12 +74,79 @@ impl<'e, 'a> Classes<'e, 'a> {
         Classes { egraph, ids: egraph.classes().map(|class| class.id).sorted().collect(), age }
     }
 
-    /// The cheapest way to compute `outputs`.
-    pub fn extract(&self, outputs: &[Id], model: &CostModel) -> Extraction<'e> {
+    /// The cheapest way to compute `outputs`, which are those of `segment`.
+    pub fn extract(&self, segment: &Segment, outputs: &[Id], model: &CostModel) -> Extraction<'e> {
         let terms = self.ids.iter().map(|&class| self.oldest_first(class)).collect_vec();
         let classes = terms.iter().map(|terms| terms.iter().map(|term| self.choice(term, model)).collect()).collect();
-        let problem = Problem { classes, roots: outputs.iter().map(|&class| self.number(class)).collect() };
+        let roots = outputs.iter().map(|&class| self.number(class)).collect_vec();
+        let layouts = self.layouts(segment, &terms, &roots, model);
+        let problem = Problem { classes, roots, layouts };
         Extraction { chosen: solve(&problem), problem, terms }
+    }
+
+    /// `None` unless some class has a choice between two. The caller's tensors are in row-major order, and other
+    /// segments are taken to keep the channels innermost.
+    fn layouts(&self, segment: &Segment, terms: &[Vec<&Term>], roots: &[usize], model: &CostModel) -> Option<Layouts> {
+        let info = |class: usize| &self.egraph[self.ids[class]].data.results[0];
+        let at_edge =
+            |class: usize, is_port: bool| if is_port { info(class).ty.dims().len().saturating_sub(1) } else { 1 };
+        let layout = |class: usize, term: &Term| match self.egraph.analysis.heads[term.head] {
+            _ if info(class).constant => Layout::Forgets,
+            Head::Input(index) => Layout::Works { wants: None, gives: at_edge(class, segment.ports[0][index]) },
+            _ => Shapes::instance(self.egraph, term)
+                .map_or(Layout::Keeps, |own| model.layout(&own, &self.operands(term))),
+        };
+        let of_class = |class: usize| terms[class].iter().map(|term| layout(class, term)).collect_vec();
+        let is_open = |class: usize| {
+            let given = of_class(class).into_iter().filter(|layout| matches!(layout, Layout::Works { .. }));
+            !given.tuple_windows().all(|(a, b)| a == b)
+        };
+        (model.has_layouts() && (0..terms.len()).filter(|&class| terms[class].len() > 1).any(is_open)).then(|| {
+            Layouts {
+                choices: (0..terms.len()).map(of_class).collect(),
+                classes: (0..terms.len())
+                    .map(|class| (info(class).ty.dims().len(), model.turning(info(class))))
+                    .collect(),
+                outputs: roots
+                    .iter()
+                    .zip(&segment.ports[1])
+                    .map(|(&root, &is_port)| (root, at_edge(root, is_port)))
+                    .collect(),
+            }
+        })
+    }
+
+    /// The classes with their e-nodes, of which those in `extraction` are marked.
+    pub fn draw(&self, extraction: &Extraction, model: &CostModel) -> Vec<DrawnClass> {
+        let Extraction { problem, terms, chosen } = extraction;
+        let needed = problem.evaluate(chosen).map(|(_, order)| order).unwrap_or_default();
+        let node = |class: usize, at: usize| DrawnNode {
+            label: match &self.egraph.analysis.heads[terms[class][at].head] {
+                Head::Op { op, .. } => op.strip_prefix("onnx.").unwrap_or(op).into(),
+                Head::Pick(index) => format!("result {index}"),
+                Head::Input(_) if !self.egraph[self.ids[class]].data.results[0].constant => "input".into(),
+                Head::Input(_) | Head::Constant(_) => "constant".into(),
+            },
+            children: problem.classes[class][at].children.clone(),
+            cost: model.display(problem.classes[class][at].cost),
+            rule: self.maker(terms[class][at]),
+            is_chosen: chosen[class] == at && needed.contains(&class),
+        };
+        let depths = problem.depths();
+        let class = |class: usize| DrawnClass {
+            ty: self.egraph[self.ids[class]].data.results.iter().map(|info| &info.ty).join(", "),
+            depth: depths[class],
+            nodes: (0..terms[class].len()).map(|at| node(class, at)).collect(),
+        };
+        (0..terms.len()).map(class).collect()
+    }
+
+    fn maker(&self, term: &Term) -> Option<Name> {
+        self.egraph.analysis.origins[*self.age.get(term)?].1.rule
+    }
+
+    fn operands(&self, term: &Term) -> Vec<&'e Info> {
+        term.children.iter().map(|&child| &self.egraph[child].data.results[0]).collect()
     }
 
     /// The extracted graph, over the inputs of `segment`, if it costs less than `before`.
@@ -82,8 +161,7 @@ impl<'e, 'a> Classes<'e, 'a> {
     pub fn rejection(&self, extraction: &Extraction, rule: Name, class: Id, model: &CostModel) -> Option<Rejection> {
         let Extraction { problem, terms, chosen } = extraction;
         let class = self.number(class);
-        let maker = |term: &Term| self.egraph.analysis.origins[*self.age.get(term)?].1.rule;
-        let made = terms[class].iter().positions(|term| maker(term) == Some(rule));
+        let made = terms[class].iter().positions(|term| self.maker(term) == Some(rule));
         let (cost, choice) =
             made.filter_map(|choice| Some((cost_with(problem, chosen, class, choice)?, choice))).min()?;
         let chosen_cost = model.display(problem.evaluate(chosen)?.0);
@@ -94,9 +172,8 @@ impl<'e, 'a> Classes<'e, 'a> {
     fn spell(&self, term: &Term, rule: Name, depth: usize) -> String {
         let operand = |&child: &Id| {
             let first = self.oldest_first(child)[0];
-            let maker = self.age.get(first).and_then(|&age| self.egraph.analysis.origins[age].1.rule);
             let is_op = matches!(self.egraph.analysis.heads[first.head], Head::Op { .. });
-            match is_op && maker == Some(rule) && depth > 1 {
+            match is_op && self.maker(first) == Some(rule) && depth > 1 {
                 true => self.spell(first, rule, depth - 1),
                 false => self.egraph[child].data.results[0].ty.to_string(),
             }
@@ -121,7 +198,7 @@ impl<'e, 'a> Classes<'e, 'a> {
     fn choice(&self, term: &Term, model: &CostModel) -> Choice {
         let mut cost = 0;
         if let Head::Op { op, .. } = self.egraph.analysis.heads[term.head] {
-            let operands = term.children.iter().map(|&child| &self.egraph[child].data.results[0]).collect_vec();
+            let operands = self.operands(term);
             // An op that can no longer be typed is chosen only if there is no other way.
             cost = Shapes::instance(self.egraph, term).map_or(1 << 50, |instance| model.cost(op, &instance, &operands));
         }

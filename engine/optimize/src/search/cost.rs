@@ -1,10 +1,13 @@
-//! What extraction minimises. Costs are integers, so that the result is the same on every machine.
+//! What extraction minimises. Costs are integers, and follow from the device's [`Rates`].
 
 use std::cell::OnceCell;
 
-use rulec_dsl::{Failure, Form, Instance, Interpreter, ItemKey, Library, Scope, TYPICAL_SIZE, Val, typical};
-use rulec_ir::{Bindings, Core, Dim, Graph, Info, Name, Node, Symbol, refuse};
+use rulec_dsl::{Failure, Instance, Interpreter, ItemKey, LANES, Library, Scope, Val};
+use rulec_ir::{Graph, Info, Name, Node, Rates, Symbol, refuse};
 
+use super::extract::Layout;
+use super::sizes::Sizes;
+use super::work::{Meter, Passage, Work};
 use crate::error::{PassError, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,21 +19,11 @@ pub enum Objective {
     Function(ItemKey),
 }
 
-/// Latency is counted in the time of this many flops, which is a nanosecond on a notional core.
-const FLOPS_PER_UNIT: u64 = 64;
+/// A map or a view that is fused costs this many times less than its own kernel would.
+const FUSION_GAIN: u64 = 8;
 
-/// What else takes time on a device.
-#[derive(Clone, Copy)]
-pub struct Profile {
-    node_overhead: u64,
-    bytes_per_unit: u64,
-}
-
-impl Profile {
-    pub const CPU: Profile = Profile { node_overhead: 2000, bytes_per_unit: 16 };
-    /// A notional GPU does 16 TFLOP/s, reads 1 TB/s, and takes 4 µs for a launch.
-    pub const GPU: Profile = Profile { node_overhead: 1_000_000, bytes_per_unit: 4 };
-}
+/// Giving an element a new place takes as long as moving this many bytes.
+const TURNING_BYTES: u64 = 10;
 
 /// Under `minimize nodes`, one node outweighs any latency, which only breaks ties.
 const NODE: u64 = 1 << 32;
@@ -38,62 +31,18 @@ const NODE: u64 = 1 << 32;
 /// One unit of a user's price. Each node costs 1 more, which breaks ties.
 const PRICE: u64 = 1 << 10;
 
-/// The typical size of each symbol.
-pub struct Sizes(Bindings);
-
-impl Sizes {
-    /// An input's first axis is a batch of 1, unless `given` says otherwise.
-    pub fn new(graph: &Graph, given: &[(String, usize)]) -> Result<Sizes> {
-        let mut sizes = Bindings::new();
-        for (axis, dim) in graph.inputs.iter().flat_map(|input| input.declared.dims().iter().enumerate()) {
-            let alone = axis == 0 && graph.inputs.iter().any(|input| input.declared.dims().len() > 1);
-            dim.visit_symbols(&mut |symbol| _ = sizes.entry(symbol).or_insert(if alone { 1 } else { TYPICAL_SIZE }));
-        }
-        for (name, size) in given {
-            let typical = sizes.get_mut(&Symbol::Named(name.as_str().into()));
-            let typical = typical.ok_or_else(|| PassError::UnknownSymbol(name.clone()))?;
-            *typical = (*size).min(rulec_ir::MAX_DIM as usize) as i64;
-        }
-        Ok(Sizes(sizes))
-    }
-
-    pub fn bindings(&self) -> &Bindings {
-        &self.0
-    }
-
-    fn of(&self, dim: &Dim) -> u64 {
-        typical(dim, Some(&self.0)).max(0) as u64
-    }
-
-    fn elements(&self, info: &Info) -> u64 {
-        info.ty.dims().iter().map(|dim| self.of(dim)).fold(1, u64::saturating_mul)
-    }
-
-    pub fn bytes(&self, info: &Info) -> u64 {
-        self.elements(info).saturating_mul(info.ty.dtype().map_or(4, |dtype| dtype.size() as u64))
-    }
-}
-
 pub struct CostModel<'a> {
     pub library: &'a Library,
     pub sizes: &'a Sizes,
     objective: Objective,
-    profile: Profile,
+    rates: Rates,
     /// The first time that the user's function failed.
     failure: OnceCell<PassError>,
 }
 
-/// What the primitives under a node do.
-#[derive(Default)]
-struct Work {
-    flops: u64,
-    /// Whether any does more than give its operand a new shape.
-    touches_data: bool,
-}
-
 impl<'a> CostModel<'a> {
-    pub fn new(library: &'a Library, sizes: &'a Sizes, objective: Objective, profile: Profile) -> Self {
-        CostModel { library, sizes, objective, profile, failure: OnceCell::new() }
+    pub fn new(library: &'a Library, sizes: &'a Sizes, objective: Objective, rates: Rates) -> Self {
+        CostModel { library, sizes, objective, rates, failure: OnceCell::new() }
     }
 
     /// Whether every cost so far could be worked out.
@@ -113,22 +62,16 @@ impl<'a> CostModel<'a> {
         if instance.results.iter().all(|info| info.constant) {
             return 1;
         }
-        let work = self.work(instance, operands);
+        let work = self.meter().work(instance, operands);
         let read = operands.iter().map(|info| self.sizes.bytes(info)).fold(0, u64::saturating_add);
         // A gather reads only what it writes, however large its table.
         let read = if work.flops == 0 { read.min(written) } else { read };
-        let traffic = if work.touches_data { read.saturating_add(written) } else { 0 };
-        let Profile { node_overhead, bytes_per_unit } = self.profile;
-        let latency = match &instance.cost {
-            // A declared cost is that on a CPU.
-            Some(declared) => self.sizes.of(declared).saturating_add(node_overhead - Profile::CPU.node_overhead),
-            None => node_overhead + (work.flops / FLOPS_PER_UNIT).max(traffic / bytes_per_unit),
-        };
+        let latency = self.latency(instance, &work, read.saturating_add(written));
         // The caps keep the sum over any segment within 64 bits.
         match self.objective {
             Objective::Latency => latency.clamp(1, 1 << 44),
             Objective::Nodes => NODE + (latency >> 10).min(NODE >> 12),
-            Objective::Bytes => 2 + if work.touches_data { written.min(1 << 44) } else { 0 },
+            Objective::Bytes => 2 + if work.passage != Passage::Free { written.min(1 << 44) } else { 0 },
             Objective::Function(key) => match self.price(key, op, operands, instance, latency) {
                 Ok(price) => 1 + PRICE * price.min(1 << 40),
                 Err(failure) => {
@@ -165,36 +108,45 @@ impl<'a> CostModel<'a> {
         }
     }
 
-    fn work(&self, instance: &Instance, operands: &[&Info]) -> Work {
-        let results = instance.results.first().map_or(0, |info| self.sizes.elements(info));
-        let flops = match &instance.form {
-            Form::Body(body) => {
-                let inner = body.ops().filter_map(|node| {
-                    let operands: Vec<&Info> = node.reads().map(|value| &body[value]).collect();
-                    Some(self.work(&*self.library.instance_of(body, node).ok()?, &operands))
-                });
-                return inner.fold(Work::default(), |a, b| Work {
-                    flops: a.flops.saturating_add(b.flops),
-                    touches_data: a.touches_data | b.touches_data,
-                });
+    /// Whether the order of elements in memory counts.
+    pub fn has_layouts(&self) -> bool {
+        self.rates.fuses && self.objective == Objective::Latency
+    }
+
+    pub fn layout(&self, instance: &Instance, operands: &[&Info]) -> Layout {
+        self.meter().layout(instance, operands)
+    }
+
+    /// That of giving a value another innermost axis.
+    pub fn turning(&self, info: &Info) -> u64 {
+        let lines = info.ty.dims().iter().skip(1).filter(|dim| self.sizes.of(dim) > 1).count();
+        if lines < 2 {
+            0
+        } else {
+            (self.sizes.elements(info).saturating_mul(TURNING_BYTES) / self.rates.bytes).min(1 << 44)
+        }
+    }
+
+    fn meter(&self) -> Meter<'a> {
+        Meter { library: self.library, sizes: self.sizes, rates: self.rates }
+    }
+
+    fn latency(&self, instance: &Instance, work: &Work, traffic: u64) -> u64 {
+        let rates = self.rates;
+        if let Some(declared) = &instance.cost {
+            let on_device = declared.bind(&[(Symbol::Named(LANES.into()), rates.lanes as i64)].into());
+            // A declared cost has the launch of a notional core in it.
+            let own = self.sizes.of(&on_device).saturating_add(rates.launch.saturating_sub(Rates::NOTIONAL.launch));
+            return if rates.fuses { own.max(traffic / rates.bytes) } else { own };
+        }
+        match work.passage {
+            Passage::Free if rates.fuses => rates.launch / FUSION_GAIN,
+            Passage::Free => rates.launch,
+            Passage::Fused if rates.fuses => {
+                (rates.time(0, traffic) / FUSION_GAIN).saturating_add(work.flops / rates.flops)
             }
-            Form::Primitive(Core::Reshape { .. } | Core::Dims { .. }) => return Work::default(),
-            Form::Primitive(Core::Dot(dot)) => {
-                dot.sum_a.iter().map(|&axis| self.sizes.of(&operands[0].ty.dims()[axis])).fold(2, u64::saturating_mul)
-            }
-            Form::Primitive(Core::Conv { .. }) => {
-                operands[1].ty.dims()[1..].iter().map(|dim| self.sizes.of(dim)).fold(2, u64::saturating_mul)
-            }
-            Form::Primitive(
-                Core::Broadcast { .. }
-                | Core::Transpose { .. }
-                | Core::Slice { .. }
-                | Core::Concat { .. }
-                | Core::Pad { .. }
-                | Core::Gather { .. },
-            ) => 0,
-            _ => 1,
-        };
-        Work { flops: flops.saturating_mul(results), touches_data: true }
+            _ if rates.fuses => rates.time(work.flops, traffic).saturating_add(work.packed / rates.bytes),
+            _ => rates.time(work.flops, traffic),
+        }
     }
 }

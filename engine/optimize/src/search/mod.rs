@@ -6,3 +6,5 @@ mod extract;
 mod grow;
 pub mod saturate;
 mod segment;
+pub mod sizes;
+mod work;

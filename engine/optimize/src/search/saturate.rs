@@ -9,7 +9,8 @@
 //! ```
 //!
 //! That costs less, so it is spliced in. Equal segments, such as the layers of a transformer, are solved once.
-//! A search that its budget ended, or whose gain reaches the end of a segment, starts again from the result.
+//! A search starts again from its result if its budget ended it, if its gain reaches the end of a segment, or if it
+//! merged siblings.
 
 use std::convert::Infallible;
 use std::hash::Hash;
@@ -28,7 +29,7 @@ use crate::edges::redirect;
 use crate::error::Result;
 use crate::fold;
 use crate::log::Log;
-use crate::report::Rejection;
+use crate::report::{Drawing, Rejection};
 use crate::setting::Setting;
 
 // Budgets are counts, never times, so that the result does not depend on the machine.
@@ -80,16 +81,15 @@ struct Search<'a> {
 pub fn saturate(
     setting: Setting,
     mut graph: Graph,
-    rules: &[Arc<Rule>],
+    rules: Vec<Arc<Rule>>,
     model: &CostModel,
     budget: Option<usize>,
     log: &mut Log,
 ) -> Result<Graph> {
-    let rules = rules.iter().flat_map(|rule| std::iter::once(rule).chain(&rule.reversed)).cloned().collect();
     let search = Search { setting, rules, model, budget };
     let (mut solutions, mut first_cost) = (FxHashMap::default(), None);
     for rounds in 1.. {
-        let round = search.round(&graph, &mut solutions, Segment::key, log)?;
+        let round = search.round(&graph, &mut solutions, Segment::key, rounds == 1, log)?;
         let before = *first_cost.get_or_insert(round.before);
         graph = splice(graph, round.improved);
         if !round.is_unfinished || rounds == MAX_ROUNDS || log.steps_left() == 0 {
@@ -108,16 +108,19 @@ impl Search<'_> {
         graph: &Graph,
         solutions: &mut FxHashMap<Key, Solution>,
         key: impl Fn(&Segment) -> Key,
+        is_first: bool,
         log: &mut Log,
     ) -> Result<Round> {
         let (library, context) = (self.setting.library, self.setting.context(&graph.facts));
         let (mut round, mut reaches_end) = (Round::default(), false);
         for segment in segments(library, graph) {
             let steps_left = log.steps_left();
-            let solution = solutions.entry(key(&segment)).or_insert_with(|| self.solve(context, &segment, log));
-            // An equal segment had more steps left than this one.
-            if solution.fired.len() > steps_left {
-                *solution = self.solve(context, &segment, log);
+            let is_named = |id: &NodeId| graph[*id].origin.name == log.drawn;
+            let is_drawn = log.drawn.is_some() && is_first && segment.ops.iter().any(is_named);
+            let solution = solutions.entry(key(&segment)).or_insert_with(|| self.solve(context, &segment, false, log));
+            // An equal segment may have had more steps left than this one.
+            if is_drawn || solution.fired.len() > steps_left {
+                *solution = self.solve(context, &segment, is_drawn, log);
             }
             self.model.check()?;
             let is_finite = |better: &&Better| !fold::overflows(library, &better.graph, graph, &segment.inputs);
@@ -127,26 +130,40 @@ impl Search<'_> {
             round.after += better.map_or(solution.cost, |better| better.cost);
             round.stopped = round.stopped.or(solution.stopped);
             // What an earlier segment moved to its end may go on into this one.
-            round.is_unfinished |= reaches_end || (better.is_some() && solution.stopped.is_some());
+            round.is_unfinished |=
+                reaches_end || (better.is_some() && (solution.stopped.is_some() || self.joins(solution)));
             reaches_end = better.is_some_and(|better| better.ends_in_new_movement(library));
             round.improved.extend(better.map(|better| (segment, better.clone())));
         }
         Ok(round)
     }
 
-    fn solve(&self, context: Context, segment: &Segment, log: &mut Log) -> Solution {
+    /// Whether it rests on a rule with several roots. Only a segment's own values are joined, so what that rule made can
+    /// be joined in its turn only in another round.
+    fn joins(&self, solution: &Solution) -> bool {
+        let is_used =
+            |rule: &Arc<Rule>| solution.fired.iter().any(|firing| firing.is_used && firing.rule == rule.name());
+        self.rules.iter().filter(|rule| rule.roots.len() > 1).any(is_used)
+    }
+
+    fn solve(&self, context: Context, segment: &Segment, is_drawn: bool, log: &mut Log) -> Solution {
         let (mut egraph, outputs) = Shapes::load(context, &segment.graph, &segment.usage);
         egraph.analysis.budget = log.steps_left();
         let budget = self.budget.unwrap_or(NODES_AT_LEAST + NODES_PER_NODE * egraph.total_size());
         let stopped = (!grow(&mut egraph, &self.rules, budget)).then_some(budget);
         egraph.analysis.misses.take().into_iter().for_each(|(rule, miss)| miss.keep_if_best(rule, &mut log.misses));
-        let cost = segment.graph.ops().filter_map(|node| self.model.node_cost(&segment.graph, node)).sum();
+        let cost: u64 = segment.graph.ops().filter_map(|node| self.model.node_cost(&segment.graph, node)).sum();
         let notes = std::mem::take(&mut egraph.analysis.notes);
         if egraph.analysis.fired.is_empty() {
             return Solution { cost, better: None, fired: vec![], notes, stopped };
         }
         let classes = Classes::of(&egraph);
-        let extraction = classes.extract(&outputs, self.model);
+        let extraction = classes.extract(segment, &outputs, self.model);
+        let cost = cost + extraction.first_turns();
+        if is_drawn {
+            let costs = (self.model.display(cost), self.model.display(extraction.cost().unwrap_or(cost)));
+            log.drawings.push(Drawing { pass: log.pass, costs, classes: classes.draw(&extraction, self.model) });
+        }
         let better = classes.better(&extraction, &segment.graph, &outputs, cost);
         let fired = egraph.analysis.fired.iter().map(|&(rule, class, node)| {
             let is_used = better.as_ref().is_some_and(|better| better.may_rest_on(rule, egraph.find(class), node));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::Itertools;
 use rulec_dsl::{Library, Trait, Usage};
 use rulec_ir::{Graph, Known, Node, NodeId, Symbol, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A piece ends at the first narrow place after this many ops, and after the most in any case.
 const LEAST_OPS: usize = 48;
@@ -27,17 +27,20 @@ pub struct Segment {
     /// For each node, its id in the whole graph and how it is used there.
     pub sources: Vec<NodeId>,
     pub usage: Vec<Usage>,
+    /// Whether each input, and each output, is one of the whole graph.
+    pub ports: [Vec<bool>; 2],
 }
 
 /// In the graph's order.
 pub fn segments(library: &Library, graph: &Graph) -> impl Iterator<Item = Segment> {
     let uses = FxHashMap::from_iter(graph.nodes.iter().flat_map(Node::reads).chain(graph.output_values()).counts());
+    let results = graph.output_values().collect();
     cut(library, graph).into_iter().filter_map(move |run| {
         let (ops, constants): (Vec<_>, Vec<_>) = run.clone().map(NodeId::new).partition(|&id| is_op(&graph[id]));
         // A constant computed from a shape depends on an op, and cannot be hoisted above it.
         let hoistable =
             constants.iter().flat_map(|&id| graph[id].reads()).all(|read| ops.binary_search(&read.node).is_err());
-        (hoistable && !ops.is_empty()).then(|| Segment::new(graph, &ops, run.end, &uses))
+        (hoistable && !ops.is_empty()).then(|| Segment::new(graph, &ops, run.end, &uses, &results))
     })
 }
 
@@ -104,8 +107,14 @@ fn cut(library: &Library, graph: &Graph) -> Vec<Range<usize>> {
 }
 
 impl Segment {
-    /// `ops` are in order. `uses` counts each value's reads in the whole graph, outputs included.
-    fn new(graph: &Graph, ops: &[NodeId], end: usize, uses: &FxHashMap<Value, usize>) -> Segment {
+    /// `ops` are in order. `uses` counts each value's reads in the whole graph, outputs included, which are `results`.
+    fn new(
+        graph: &Graph,
+        ops: &[NodeId],
+        end: usize,
+        uses: &FxHashMap<Value, usize>,
+        results: &FxHashSet<Value>,
+    ) -> Segment {
         let mut segment = Segment { ops: ops.to_vec(), end, ..Segment::default() };
         let mut copies: FxHashMap<Value, Value> = FxHashMap::default();
         let inner = ops.iter().flat_map(|&id| graph[id].reads()).counts();
@@ -144,12 +153,18 @@ impl Segment {
                 segment.graph.add_output("", copies[&value]);
             }
         }
+        segment.ports = [
+            segment.inputs.iter().map(|value| graph[value.node].is_input()).collect(),
+            segment.outputs.iter().map(|value| results.contains(value)).collect(),
+        ];
         segment
     }
 
     /// Equal for segments that any rule treats alike.
     pub fn key(&self) -> impl std::hash::Hash + Eq + use<> {
         let node = |node: &Node| (node.op, node.attrs.clone(), node.operands.clone(), node.results.clone());
-        (self.graph.nodes.iter().map(node).collect_vec(), self.graph.output_values().collect_vec(), self.usage.clone())
+        let (nodes, outputs) =
+            (self.graph.nodes.iter().map(node).collect_vec(), self.graph.output_values().collect_vec());
+        (nodes, outputs, self.usage.clone(), self.ports.clone())
     }
 }

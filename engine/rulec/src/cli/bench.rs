@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::commands::Bench;
 use super::terminal::print;
-use crate::tools::{DataSet, Peak, peak};
+use crate::tools::{DataSet, Peak, peak, predictor};
 use crate::{Error, Memory, Session, Timing, Traffic};
 
 /// The times of one data set.
@@ -25,6 +25,8 @@ struct Measurement {
 struct Kernel {
     launches: usize,
     total: Timing,
+    /// What the cost model gives them all.
+    predicted: Option<Duration>,
 }
 
 pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
@@ -44,7 +46,7 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
             memory: memory_of_a_run(&session, &set)?,
             name: set.folder.map_or("inputs".into(), |folder| folder.display().to_string()),
             median: (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2,
-            kernels: if arguments.profile { profile(&session, &set, arguments.runs)? } else { vec![] },
+            kernels: if arguments.profile { profile(&session, &set, arguments)? } else { vec![] },
         });
     }
     arguments.execution.finish(&session)?;
@@ -113,7 +115,8 @@ fn time(session: &Session, set: &DataSet, profile: Option<&mut Vec<Timing>>) -> 
 }
 
 /// Runs apart from the timed ones, since reading the clock around each kernel slows a run.
-fn profile(session: &Session, set: &DataSet, runs: u32) -> Result<Vec<Kernel>, Error> {
+fn profile(session: &Session, set: &DataSet, arguments: &Bench) -> Result<Vec<Kernel>, Error> {
+    let (runs, predict) = (arguments.runs, predictor(&arguments.execution.session_options())?);
     let mut kernels = BTreeMap::new();
     for _ in 0..runs {
         let mut timings = vec![];
@@ -125,13 +128,15 @@ fn profile(session: &Session, set: &DataSet, runs: u32) -> Result<Vec<Kernel>, E
                     kernel.launches += 1;
                     kernel.total.time += timing.time;
                 })
-                .or_insert(Kernel { launches: 1, total: timing });
+                .or_insert(Kernel { launches: 1, total: timing, predicted: None });
         }
     }
     let mut kernels: Vec<Kernel> = kernels.into_values().collect();
-    for Kernel { launches, total } in &mut kernels {
+    for Kernel { launches, total, predicted } in &mut kernels {
         *launches = launches.div_ceil(runs as usize);
         total.time /= runs;
+        let predict = predict.as_ref().filter(|_| total.flops > 0 || total.bytes > 0);
+        *predicted = predict.map(|predict| predict(total.flops, total.bytes).saturating_mul(*launches as u32));
         total.flops = total.flops.saturating_mul(*launches as u64);
         total.bytes = total.bytes.saturating_mul(*launches as u64);
     }
@@ -144,6 +149,9 @@ impl Kernel {
         let (Timing { label, flops, bytes, time, blocks, .. }, launches) = (&self.total, self.launches);
         let mut entry =
             json!({ "label": label, "launches": launches, "ms": milliseconds(*time), "flops": flops, "bytes": bytes });
+        if let Some(predicted) = self.predicted {
+            entry["predicted_ms"] = milliseconds(predicted).into();
+        }
         if let Some(blocks) = *blocks {
             entry["blocks"] = blocks.into();
         }
@@ -167,7 +175,7 @@ fn table(kernels: &[Kernel], peak: Option<Peak>) -> String {
     let nanoseconds = |time: Duration| time.as_nanos().max(1) as f64;
     let whole = nanoseconds(kernels.iter().map(|kernel| kernel.total.time).sum());
     let is_on_gpu = kernels.iter().any(|kernel| kernel.total.blocks.is_some());
-    let row = |kernel @ Kernel { launches, total }: &Kernel| {
+    let row = |kernel @ Kernel { launches, total, predicted }: &Kernel| {
         let (ms, share) = (milliseconds(total.time), 100.0 * nanoseconds(total.time) / whole);
         let [flops, bytes] = [total.flops, total.bytes].map(|amount| amount as f64 / nanoseconds(total.time));
         let percent = |share: Option<f64>| share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
@@ -180,11 +188,12 @@ fn table(kernels: &[Kernel], peak: Option<Peak>) -> String {
             let compute = percent(peak.map(|peak| flops / peak.flops));
             format!("{flops:8.1} {compute:>7} {bytes:7.1} {:>7}", percent(peak.map(|peak| bytes / peak.bytes)))
         };
-        format!("{ms:10.3} {share:5.1}% {launches:8} {rates}  {}\n", total.label)
+        let predicted = predicted.map_or("-".into(), |time| format!("{:.3}", milliseconds(time)));
+        format!("{ms:10.3} {predicted:>9} {share:5.1}% {launches:8} {rates}  {}\n", total.label)
     };
     let rates =
         if is_on_gpu { "GFLOP/s    GB/s  blocks MB moved coalesced" } else { "GFLOP/s of peak    GB/s of peak" };
-    format!("        ms  share launches  {rates}  kernel\n") + &kernels.iter().map(row).collect::<String>()
+    format!("        ms predicted  share launches  {rates}  kernel\n") + &kernels.iter().map(row).collect::<String>()
 }
 
 fn milliseconds(time: Duration) -> f64 {

@@ -320,6 +320,9 @@ pub struct Inspect {
     /// Draw the graph before and after `opt`, as one web page
     #[arg(long, value_name = "FILE", conflicts_with = "around")]
     pub html: Option<PathBuf>,
+    /// Draw instead the e-graphs of the segment around this node, with the extracted forms marked
+    #[arg(long, value_name = "NODE", requires = "html")]
+    pub egraph: Option<String>,
     /// Add what a session would do: devices, clusters, and the reason for each boundary
     #[arg(long, conflicts_with = "around")]
     pub clusters: bool,

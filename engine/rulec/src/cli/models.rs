@@ -57,9 +57,13 @@ pub fn build(Build { source, output, emit, device, cpu, arch, passes }: Build) -
     print(&build.write(warn)?)
 }
 
-pub fn inspect(Inspect { source, around, html, clusters, placing, passes }: Inspect) -> Result<(), Error> {
+pub fn inspect(Inspect { source, around, html, egraph, clusters, placing, passes }: Inspect) -> Result<(), Error> {
     let (path, session) = (&source.model, clusters.then(|| placing.options()));
     let options = if clusters || html.is_some() { screen(&passes, &source)? } else { passes.options(&source) };
+    if let Some((page, node)) = html.as_ref().zip(egraph) {
+        let model = if clusters { Model::load(path, &options) } else { Model::load_for_saving(path, &options) }?;
+        return tools::draw_egraphs(&model, &node, (!clusters).then(|| Format::of(path).unwrap_or(Format::Onnx)), page);
+    }
     if let Some(page) = html {
         return tools::draw(path, &options, session.as_ref(), &page).map(|report| warn(&report));
     }

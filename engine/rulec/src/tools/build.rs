@@ -4,9 +4,8 @@ use std::path::Path;
 
 use rulec_codegen::gpu::{Architecture, Gpu};
 use rulec_codegen::{Cpu, Emit, Target};
-use rulec_compile::{compile_whole, listing};
+use rulec_compile::{compile_whole, listing, purpose};
 use rulec_formats::{Files, Use, write_whole};
-use rulec_optimize::Purpose;
 
 use super::shared_library::{self, Paths};
 use crate::{Error, Model, Options, Report};
@@ -58,8 +57,7 @@ impl<'a> Build<'a> {
         let [path, output] = self.paths;
         let model = Model::read(path.into(), self.options, Use::Building, Files::default())?;
         model.unverified.verify_all(&[])?;
-        let purpose = if let Target::Gpu(_) = self.target { Purpose::Gpu } else { Purpose::Cpu };
-        let (graph, mut report) = model.passes.run(&model.library, model.graph.clone(), purpose)?;
+        let (graph, mut report) = model.passes.run(&model.library, model.graph.clone(), purpose(&self.target))?;
         let passes = model.passes.for_programs(&model.library, &model.graph)?;
         let compiled = compile_whole(&model.library, &model.graph, &graph, &passes, &self.target);
         report.add_firings(&passes);

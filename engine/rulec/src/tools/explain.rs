@@ -1,9 +1,10 @@
 //! `rulec explain`.
 
 use itertools::Itertools;
+use rulec_codegen::Cpu;
 use rulec_dsl::pattern::Site;
 use rulec_dsl::{Code, ItemKey, Library, Namespace, Problem, nearest};
-use rulec_ir::{Graph, Node, OpError, refuse};
+use rulec_ir::{Graph, Node, OpError, Rates, refuse};
 use rulec_optimize::{Options, Outcome, PassReport, Purpose, Rejection, Report, Sighting, optimize};
 
 use super::nodes;
@@ -49,7 +50,11 @@ pub(super) fn rehearse(
     let expressible = |graph: &Graph, node: &Node| {
         format.map_or(Ok(()), |format| format.inner().expressible(&model.library, graph, node, &model.envelope))
     };
-    let purpose = if format.is_some() { Purpose::File(&expressible) } else { Purpose::Cpu };
+    let purpose = match format {
+        Some(_) => Purpose::File(&expressible),
+        None if cfg!(feature = "llvm") => Purpose::Cpu(Cpu::chosen(None, Cpu::portable)?.rates()),
+        None => Purpose::Cpu(Rates::NOTIONAL),
+    };
     let mut options = model.passes.choices();
     adjust(&mut options);
     Ok(optimize(&model.library, nodes::named(&model.graph), &options, purpose, &mut |_, _| {})?)

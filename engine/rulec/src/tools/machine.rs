@@ -1,6 +1,7 @@
 //! This machine's devices and its compile cache.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rulec_codegen::Cpu;
 use rulec_ir::{DeviceKind, DeviceName};
@@ -48,6 +49,13 @@ pub fn check_place(text: &str) -> Result<(), Error> {
 pub fn peak(options: &SessionOptions) -> Result<Option<Peak>, Error> {
     let measure = || Ok(Peak::measure(Cpu::chosen(options.cpu.as_deref(), Cpu::named)?, options.thread_count())?);
     (options.device == Device::Cpu).then(measure).transpose()
+}
+
+/// The time that the cost model gives a launch in such a session, by its flops and bytes. Only the CPU's is in seconds.
+pub fn predictor(options: &SessionOptions) -> Result<Option<impl Fn(u64, u64) -> Duration + use<>>, Error> {
+    let rates = (options.device == Device::Cpu).then(|| Cpu::chosen(options.cpu.as_deref(), Cpu::named)).transpose()?;
+    let threads = options.thread_count().max(1) as u64;
+    Ok(rates.map(|cpu| move |flops, bytes| Duration::from_nanos(cpu.rates().time(flops / threads, bytes / threads))))
 }
 
 /// What a compile cache holds.

@@ -25,6 +25,7 @@ pub const BUILTIN_PASSES: &[&str] = &[
     "remove_dead_initializers",
     "expand_replicas",
     "lower",
+    "without_egraphs",
 ];
 
 impl Checker<'_> {

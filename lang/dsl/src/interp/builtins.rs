@@ -31,7 +31,7 @@ builtins! {
     min(1, 2) Any, max(1, 2) Any, abs(1, 1) Any, sum(1, 1) Any, product(1, 1) Any,
     float(1, 1) Float, int(1, 1) Int, floor(1, 1) Int, ceil(1, 1) Int, sqrt(1, 1) Float, exp(1, 1) Float, log(1, 1) Float,
     broadcast_dim(2, 2) Dim, broadcasts(2, 2) Bool, is_fixed(1, 1) Bool, factors_of(1, 1) Dims,
-    typical(1, 1) Int, sources(2, 2) Any, is_linear(2, 2) Bool, is_affine(2, 2) Bool,
+    typical(1, 1) Int, lanes(0, 0) Dim, sources(2, 2) Any, is_linear(2, 2) Bool, is_affine(2, 2) Bool,
     is_float(1, 1) Bool, is_int(1, 1) Bool, is_signed(1, 1) Bool, bits(1, 1) Int, map(2, 2) Type,
     chars(1, 1) Strs, split(2, 2) Strs, lowercase(1, 1) Str,
     value(1, 1) Any, splat(1, 1) Any, magnitude(1, 1) Float, grain(1, 1) Float, evaluated(1, 1) Tensor,
@@ -113,6 +113,10 @@ impl Interpreter<'_> {
             ("is_fixed", [dim]) => Val::Bool(dim.dim()?.as_int().is_some()),
             ("factors_of", [dim]) => Val::list(dim.dim()?.factors().into_iter().map(Val::Int)),
             ("typical", [dim]) => super::typical(&dim.dim()?, self.typical).into(),
+            ("lanes", []) if self.is_pricing => Val::Int(Dim::named(super::LANES).maximum(&Dim::ONE)),
+            ("lanes", []) => {
+                refuse!("only an op's `cost` may ask for `lanes()`, as no result may depend on the device")
+            }
             ("sources", [call, axes]) => self.sources(call, axes)?,
             ("is_linear", [call, operands]) => Val::Bool(self.degree(call, operands)? == Degree::Linear),
             ("is_affine", [call, operands]) => {

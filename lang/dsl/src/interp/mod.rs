@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 pub use builtins::BUILTINS;
 pub(crate) use builtins::CONSTANTS;
 pub use field::FIELDS;
-pub use questions::{TYPICAL_SIZE, typical};
+pub use questions::{LANES, TYPICAL_SIZE, typical};
 pub use val::Val;
 
 use crate::builder::Builder;
@@ -116,6 +116,8 @@ pub struct Interpreter<'l> {
     pub storage: Option<Storage<'l>>,
     /// The sizes that `typical` gives to symbols.
     pub typical: Option<&'l Bindings>,
+    /// Whether it is evaluating an op's `cost`.
+    pub(crate) is_pricing: bool,
 }
 
 impl<'l> Interpreter<'l> {
@@ -135,6 +137,7 @@ impl<'l> Interpreter<'l> {
             notes: vec![],
             storage: None,
             typical: None,
+            is_pricing: false,
         }
     }
 

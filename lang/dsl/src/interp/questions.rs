@@ -11,6 +11,9 @@ use crate::structure::{self, Degree};
 /// The size taken for a symbol that is given no other.
 pub const TYPICAL_SIZE: i64 = 128;
 
+/// The symbol that `lanes()` leaves in a cost, for the device to give. No model's symbol has a control character.
+pub const LANES: &str = "\u{1}lanes";
+
 /// `dim` with each symbol at its typical size.
 pub fn typical(dim: &Dim, sizes: Option<&Bindings>) -> i64 {
     let size = |symbol| Some(sizes.and_then(|sizes| sizes.get(&symbol)).copied().unwrap_or(TYPICAL_SIZE));

@@ -101,32 +101,47 @@ impl Interpreter<'_> {
     }
 }
 
-/// Folds the absolute values of the elements, or gives NaN if one is not finite.
-fn fold_sizes(tensor: &Tensor, start: f64, step: impl Fn(f64, f64) -> f64) -> Result<f64, OpError> {
-    Ok(match tensor.dtype() {
-        _ if !tensor.all_finite() => f64::NAN,
-        // Most weights are these, and widening them all first would take longer than the fold.
-        DType::F32 => {
-            let elements = tensor.bytes().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
-            elements.map(|element| f64::from(element.abs())).fold(start, step)
-        }
-        _ => tensor.to_f64s()?.into_iter().map(f64::abs).fold(start, step),
-    })
+/// The bits of each absolute value of f32s. They order as the numbers do, and a fold over integers is done in vectors.
+fn size_bits(tensor: &Tensor) -> impl Iterator<Item = i32> {
+    tensor.bytes().as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes) & i32::MAX)
 }
 
-/// The largest absolute value, or 0 if there is no element.
+fn size_of_bits(bits: i32) -> f64 {
+    f32::from_bits(bits as u32).into()
+}
+
+/// The largest absolute value, or 0 if there is no element. It is NaN if one is not finite.
 pub fn magnitude(tensor: &Tensor) -> Result<f64, OpError> {
-    fold_sizes(tensor, 0.0, |most, size| if size > most { size } else { most })
+    let most = match tensor.dtype() {
+        DType::F32 => size_of_bits(size_bits(tensor).fold(0, i32::max)),
+        _ if !tensor.all_finite() => f64::NAN,
+        _ => tensor.to_f64s()?.into_iter().map(f64::abs).fold(0.0, f64::max),
+    };
+    Ok(if most.is_finite() { most } else { f64::NAN })
 }
 
-/// The largest power of two of which every element is a multiple, or infinity if all are 0.
+/// The largest power of two of which every element is a multiple, or infinity if all are 0. It is NaN if one is not
+/// finite.
 pub fn grain(tensor: &Tensor) -> Result<f64, OpError> {
-    fold_sizes(tensor, f64::INFINITY, |least, size| {
-        let bits = size.to_bits();
-        let is_power_of_two = bits.trailing_zeros() >= f64::MANTISSA_DIGITS - 1;
-        let last_digit = if is_power_of_two { size } else { size - f64::from_bits(bits & (bits - 1)) };
-        if last_digit > 0.0 && last_digit < least { last_digit } else { least }
-    })
+    if !tensor.all_finite() {
+        return Ok(f64::NAN);
+    }
+    // Clearing the lowest bit of a number takes off its last digit, unless it is a power of two.
+    if tensor.dtype() == DType::F32 {
+        let (fraction, infinity) = ((1 << (f32::MANTISSA_DIGITS - 1)) - 1, f32::INFINITY.to_bits() as i32);
+        let last_digit = |bits: i32| {
+            let rest = if bits & fraction == 0 { 0 } else { bits & bits.wrapping_sub(1) };
+            let digit = (f32::from_bits(bits as u32) - f32::from_bits(rest as u32)).to_bits() as i32;
+            if bits == 0 { infinity } else { digit }
+        };
+        return Ok(size_of_bits(size_bits(tensor).map(last_digit).fold(infinity, i32::min)));
+    }
+    let last_digit = |size: f64| match size.to_bits() {
+        bits if bits.trailing_zeros() >= f64::MANTISSA_DIGITS - 1 => size,
+        bits => size - f64::from_bits(bits & (bits - 1)),
+    };
+    let sizes = tensor.to_f64s()?.into_iter().map(f64::abs).filter(|size| *size > 0.0);
+    Ok(sizes.map(last_digit).fold(f64::INFINITY, f64::min))
 }
 
 #[cfg(test)]
@@ -137,11 +152,15 @@ mod tests {
     fn measures_size_and_grain() {
         let measured = |elements: &[f32]| {
             let tensor = Tensor::vector(elements.to_vec());
-            (magnitude(&tensor).unwrap(), grain(&tensor).unwrap())
+            let both = |tensor: &Tensor| (magnitude(tensor).unwrap(), grain(tensor).unwrap());
+            assert_eq!(format!("{:?}", both(&tensor)), format!("{:?}", both(&tensor.cast(DType::F64).unwrap())));
+            both(&tensor)
         };
         assert_eq!(measured(&[-12.0, 0.0, 8.0]), (12.0, 4.0));
         assert_eq!(measured(&[0.25, -0.25]), (0.25, 0.25));
         assert_eq!(measured(&[0.1]).1, 2f64.powi(-27));
+        assert_eq!(measured(&[f32::from_bits(6), -f32::MAX]).1, 2f64.powi(-148));
+        assert!(measured(&[f32::NAN, 2.0]).1.is_nan());
         assert_eq!(measured(&[]), (0.0, f64::INFINITY));
         assert!(measured(&[1.0, f32::INFINITY]).0.is_nan());
     }

@@ -10,8 +10,9 @@
 //!
 //! The trace is only a guess. The check is what makes the answer true, of every size that the axis may be given: it
 //! refuses a body that sums over the axis, counts along it, computes with its size, or can fail at one position.
+//! Whether a batch may be split among devices is the same question, and asks [`keeps_apart`] too.
 
-use rulec_ir::{Core, Dim, Dot, Graph, Info, Known, Node, Symbol, TensorType, Window};
+use rulec_ir::{Core, Dim, Dot, Graph, Info, Known, Node, Symbol, TensorType, Value, Window};
 use rustc_hash::FxHashSet;
 
 use super::Primitives;
@@ -68,40 +69,57 @@ fn trace(Primitives { graph, cores }: &Primitives, axis: usize) -> Option<Vec<Op
 
 /// Whether `size` is that of the output's `axis`, and nothing is done with it or along it.
 fn only_carries(Primitives { graph, cores }: &Primitives, size: Symbol, axis: usize) -> bool {
+    let has_axis = |value: Value| place_of(size, &graph[value]) != Some(None);
+    // These can fail the run, which they would then do at a position that was never read.
+    let may_fail = |node: &Node, core: &Core| match core {
+        Core::Index { .. } | Core::Divisor => node.reads().any(has_axis),
+        Core::Gather { .. } => node.reads().skip(1).any(has_axis),
+        _ => false,
+    };
+    let is_harmless = |node, core| keeps_apart(graph, node, core, size) && !may_fail(node, core);
+    graph[graph.outputs[0].value].ty.dims().get(axis) == Some(&size.into())
+        && !graph.facts.iter().any(|fact| fact.dims().iter().any(|dim| dim.any_symbol(|symbol| symbol == size)))
+        && graph.nodes.iter().zip(cores).all(|(node, core)| core.as_ref().is_none_or(|core| is_harmless(node, core)))
+}
+
+/// The axis of which `size` is a factor. The inner `None` is for a value without it, and the outer for one that has it
+/// twice, or in another way.
+pub fn place_of(size: Symbol, info: &Info) -> Option<Option<usize>> {
+    let (dims, mentions) = (&info.ty.as_tensor()?.shape, |dim: &Dim| dim.any_symbol(|symbol| symbol == size));
+    let Some(axis) = dims.iter().position(mentions) else { return Some(None) };
+    let is_factor = dims[axis].exact_div(&size.into()).is_some_and(|rest| !mentions(&rest));
+    (is_factor && !dims[axis + 1..].iter().any(mentions)).then_some(Some(axis))
+}
+
+/// Whether a primitive treats the positions that `size` counts one by one, and in the same way however many there are.
+/// In each value that has it, `size` must be the outermost factor of its axis, and it then is so in the result.
+pub fn keeps_apart(graph: &Graph, node: &Node, core: &Core, size: Symbol) -> bool {
     let mentions = |dim: &Dim| dim.any_symbol(|symbol| symbol == size);
-    // The inner `None` is for a value without the axis, and the outer for one that has it twice, or within another.
-    let place = |info: &Info| {
-        let dims = &info.ty.as_tensor()?.shape;
-        match dims.iter().filter(|dim| mentions(dim)).count() {
-            0 => Some(None),
-            1 => dims.iter().position(|dim| dim.as_symbol() == Some(size)).map(Some),
-            _ => None,
-        }
-    };
-    let is_harmless = |node: &Node, core: &Core| {
-        let result = place(node.results.first()?)?;
-        let mut is_carried = false;
-        for (position, operand) in node.reads().enumerate() {
-            if let Some(own) = place(&graph[operand])? {
-                is_carried = true;
-                source(graph, node, core, position, result?).filter(|source| *source == own)?;
+    let [info] = &node.results[..] else { return false };
+    let Some(result) = place_of(size, info) else { return false };
+    let mut is_carried = false;
+    for (position, operand) in node.reads().enumerate() {
+        let Some(place) = place_of(size, &graph[operand]) else { return false };
+        let Some(own) = place else { continue };
+        let goes_to = |axis: usize| match core {
+            Core::Reshape { .. } => {
+                Dim::product(&graph[operand].ty.dims()[..own]) == Dim::product(&info.ty.dims()[..axis])
             }
+            _ => source(graph, node, core, position, axis) == Some(own),
+        };
+        if !result.is_some_and(goes_to) {
+            return false;
         }
-        Some(match core {
-            // These can fail the run, which they would then do at a position that was never read.
-            Core::Index { .. } | Core::Divisor => !is_carried,
-            Core::Gather { .. } if node.reads().skip(1).any(|at| place(&graph[at]) != Some(None)) => false,
-            Core::Broadcast { .. } => true,
-            Core::Iota { axis, .. } => result != Some(*axis),
-            Core::Reshape { .. } => is_carried == result.is_some(),
-            Core::Slice { starts, .. } => is_carried == result.is_some() && !starts.iter().any(mentions),
-            _ => is_carried == result.is_some() && !node.attrs.any_dim(&mentions),
-        })
-    };
-    let mut nodes = graph.nodes.iter().zip(cores);
-    place(&graph[graph.outputs[0].value]) == Some(Some(axis))
-        && !graph.facts.iter().any(|fact| fact.dims().into_iter().any(mentions))
-        && nodes.all(|(node, core)| core.as_ref().is_none_or(|core| is_harmless(node, core) == Some(true)))
+        is_carried = true;
+    }
+    match core {
+        Core::If { .. } | Core::Loop { .. } | Core::Random { .. } => false,
+        Core::Broadcast { .. } => true,
+        Core::Iota { axis, .. } => result != Some(*axis),
+        Core::Reshape { .. } => is_carried == result.is_some(),
+        Core::Slice { starts, .. } => is_carried == result.is_some() && !starts.iter().any(mentions),
+        _ => is_carried == result.is_some() && !node.attrs.any_dim(&mentions),
+    }
 }
 
 /// The axis of a primitive's operand whose position `i` is all that position `i` of the result's `axis` reads of it.

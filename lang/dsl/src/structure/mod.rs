@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rulec_ir::{Core, Graph, Node, Type};
 
-pub use axes::sources;
+pub use axes::{keeps_apart, place_of, sources};
 pub use degree::{Degree, degree};
 pub use total::is_total;
 

@@ -10,9 +10,11 @@
 //! the cheapest trees. Then comes an exact one on each group of linked choices, within a budget of steps.
 
 mod exact;
+mod layouts;
 mod local;
 mod problem;
 
+pub use layouts::{Layout, Layouts};
 pub use problem::{Choice, Problem};
 
 /// The position of each class's choice.
@@ -22,12 +24,14 @@ pub fn solve(problem: &Problem) -> Vec<usize> {
     // The best form may be many switches away, none of which gains by itself.
     let mut fresh = vec![0; chosen.len()];
     local::choose_unneeded(problem, &vec![false; chosen.len()], &mut fresh);
-    if cost(problem, &fresh) < cost(problem, &chosen) {
+    if problem.layouts.is_some() || cost(problem, &fresh) < cost(problem, &chosen) {
         local::improve(problem, &mut fresh);
-        chosen = fresh;
     }
-    exact::improve(problem, &mut chosen);
-    chosen
+    let nearly = std::cmp::min_by_key(chosen, fresh, |chosen| cost(problem, chosen));
+    let mut exactly = nearly.clone();
+    // It adds up the choices' own costs, and so knows nothing of layouts.
+    exact::improve(problem, &mut exactly);
+    std::cmp::min_by_key(exactly, nearly, |chosen| cost(problem, chosen))
 }
 
 /// That of a cycle is the greatest.
@@ -64,7 +68,7 @@ mod tests {
             (0..1 + index % 3).map(choice).collect()
         };
         let classes = (0..count).map(class).collect();
-        Problem { classes, roots: vec![count - 1, random.usize(..count)] }
+        Problem { classes, roots: vec![count - 1, random.usize(..count)], layouts: None }
     }
 
     #[test]
@@ -85,12 +89,26 @@ mod tests {
     }
 
     #[test]
+    fn a_change_of_layout_is_repaid_by_three_layers_and_not_by_one() {
+        let chosen = |layers: usize| {
+            // Class 0 is the input. Each layer costs 10 along the pixels, or 7 along the channels.
+            let layer = |below| [10, 7].map(|cost| Choice { cost, children: vec![below] }).into();
+            let classes = [vec![Choice { cost: 0, children: vec![] }]].into_iter().chain((0..layers).map(layer));
+            let ways = [3, 1].map(|axis| Layout::Works { wants: Some(axis), gives: axis });
+            let choices = [vec![ways[..1].to_vec()], vec![ways.to_vec(); layers]].concat();
+            let layouts = Layouts { choices, classes: vec![(4, 4); layers + 1], outputs: vec![(layers, 3)] };
+            solve(&Problem { classes: classes.collect(), roots: vec![layers], layouts: Some(layouts) })
+        };
+        assert_eq!((chosen(1), chosen(3)), (vec![0, 0], vec![0, 1, 1, 1]));
+    }
+
+    #[test]
     fn the_local_search_moves_the_roots_of_a_merge_together() {
         let choice = |cost, children: &[usize]| Choice { cost, children: children.to_vec() };
         // Two products at 10 each, or two free picks of one merged product at 15.
         let classes =
             vec![vec![choice(15, &[])], vec![choice(10, &[]), choice(0, &[0])], vec![choice(10, &[]), choice(0, &[0])]];
-        let problem = Problem { classes, roots: vec![1, 2] };
+        let problem = Problem { classes, roots: vec![1, 2], layouts: None };
         let mut chosen = vec![0; 3];
         local::improve(&problem, &mut chosen);
         assert_eq!(chosen, [0, 1, 1]);

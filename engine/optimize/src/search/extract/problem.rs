@@ -1,5 +1,7 @@
 //! An e-graph as extraction sees it: only costs and children.
 
+use super::layouts::Layouts;
+
 pub struct Choice {
     pub cost: u64,
     pub children: Vec<usize>,
@@ -9,6 +11,8 @@ pub struct Problem {
     /// Taking the first choice of every class must give no cycle.
     pub classes: Vec<Vec<Choice>>,
     pub roots: Vec<usize>,
+    /// If the choices differ in how they lay values out.
+    pub layouts: Option<Layouts>,
 }
 
 impl Problem {
@@ -40,6 +44,30 @@ impl Problem {
                 Mark::Done => {}
             }
         }
-        Some((total, order))
+        Some((total.saturating_add(self.turns(chosen, &order)), order))
+    }
+
+    fn turns(&self, chosen: &[usize], order: &[usize]) -> u64 {
+        let steps = order.iter().map(|&class| (class, chosen[class], &self.classes[class][chosen[class]].children[..]));
+        self.layouts.as_ref().map_or(0, |layouts| layouts.cost(steps))
+    }
+
+    /// What the first choices cost in changes of layout.
+    pub fn first_turns(&self) -> u64 {
+        let first = vec![0; self.classes.len()];
+        self.evaluate(&first).map_or(0, |(_, order)| self.turns(&first, &order))
+    }
+
+    /// For each class, the most steps from a leaf by first choices.
+    pub fn depths(&self) -> Vec<usize> {
+        let mut depths = vec![0; self.classes.len()];
+        for _ in 0..self.classes.len() {
+            let above = |choices: &Vec<Choice>| choices[0].children.iter().map(|&child| depths[child] + 1).max();
+            let next = Vec::from_iter(self.classes.iter().map(|choices| above(choices).unwrap_or(0)));
+            if std::mem::replace(&mut depths, next) == depths {
+                break;
+            }
+        }
+        depths
     }
 }
