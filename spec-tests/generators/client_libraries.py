@@ -7,13 +7,13 @@ from pathlib import Path
 from harness import command_line
 
 LIST = Path(__file__).parents[1] / "setup/client-libraries.txt"
+INSTALL = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
 
 
 def main() -> None:
     parser = command_line.parser(__doc__)
     parser.add_argument("out")
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]
-    subprocess.run([*install, "--target", parser.parse_args().out, "-r", str(LIST)], check=True)
+    subprocess.run([*INSTALL, "--target", parser.parse_args().out, "-r", str(LIST)], check=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ With --compiled, a case in which any op falls back on the evaluator counts as re
 Without it, `build` skips such a case.
 --skip FILE leaves out the cases whose names match its glob patterns; `#` starts a comment there.
 A case's check.txt adds requirements, which generators/onnx/text_cases.py describes; `cosine MIN` there
-replaces the comparison, for quantised models whose roundings flip at the slightest change.
+replaces the comparison, for quantised models whose roundings flip at the slightest change. So does
+`scaled TOL`, which is --scaled for one case, and `loudness`, which asks a chaotic sound only for its length and power.
 
 Outcomes: pass; wrong; refused (exit 1 with a message); crash (any other failure, or a hang).
 The last line counts them, and the exit status is 0 only if all that are not skipped pass.
@@ -90,6 +91,8 @@ class Case:
             got = {key.encode() if isinstance(key, str) else key: value for key, value in got.items()}
             return got.keys() == want.keys() and all(self.same(want[k].dtype.type(got[k]), want[k]) for k in want)
         got = np.asarray(got)
+        if self.checks("loudness"):
+            return bool(abs(got.size / want.size - 1) < 0.1 and 0.7 < got.std() / want.std() < 1.4)
         if (got.shape, got.dtype) != (want.shape, want.dtype):
             return False
         if want.dtype.kind in "biuO":
@@ -98,8 +101,9 @@ class Case:
             return bool(np.vdot(got, want) >= float(least) * np.linalg.norm(got) * np.linalg.norm(want) > 0)
         file = self.folder / "data.json"
         tolerance = {"rtol": 2e-3 if want.dtype == np.float16 else 1e-4, "atol": 1e-5}
-        if self.scaled is not None:
-            tolerance = {"rtol": 0, "atol": self.scaled * float(np.abs(want[np.isfinite(want)]).max(initial=0))}
+        scaled = next(map(float, self.checks("scaled")), self.scaled)
+        if scaled is not None:
+            tolerance = {"rtol": 0, "atol": scaled * float(np.abs(want[np.isfinite(want)]).max(initial=0))}
         elif file.exists():
             tolerance = json.loads(file.read_text())
         wide = np.complex128 if want.dtype.kind == "c" else np.float64

@@ -69,6 +69,7 @@ class ModelSet:
     module: str
     packages: str
     names: list[str]
+    needs: list[str] = field(default_factory=list)
 
 
 def load(file: Path, build: Callable[..., T]) -> T:

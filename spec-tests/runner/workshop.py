@@ -106,7 +106,8 @@ class Workshop:
         known = {model: models for models in catalogue.model_sets().values() for model in models.names}
         if name not in known:
             raise RunnerError(f"there is no model `{name}`; choose from {', '.join(known)}")
-        self.make(f"packages/{known[name].packages}")
+        for need in [f"packages/{known[name].packages}", *known[name].needs]:
+            self.make(need)
         self.call(PYTHON, "-m", known[name].module, TEST_DIR / "models", name)
 
     def once(self, stamp: Path, files: Sequence[Path], *commands: Sequence[object]) -> None:
