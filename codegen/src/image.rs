@@ -3,7 +3,7 @@
 use rulec_ir::{Block, Graph};
 use serde::{Deserialize, Serialize};
 
-use crate::compiled::{Compiled, Emit, Kernels};
+use crate::compiled::{Compiled, Kernels};
 use crate::error::CodegenError;
 use crate::gpu::{self, Gpu};
 use crate::plan::Plan;
@@ -19,7 +19,7 @@ pub enum Target {
 #[derive(Serialize, Deserialize)]
 pub struct Image {
     pub plan: Plan,
-    /// A GPU's is PTX.
+    /// A CPU's is [a bundle](Kernels::bundle), and a GPU's is PTX.
     pub object: Block,
     /// The elements of the graph's stored tensors, shared and not copied.
     pub constants: Vec<Block>,
@@ -36,7 +36,7 @@ impl Target {
 
     pub fn object(&self, kernels: &Kernels) -> Result<Block, CodegenError> {
         Ok(Block(match self {
-            Target::Cpu(cpu) => kernels.emit(cpu, Emit::Object)?.into(),
+            Target::Cpu(cpu) => kernels.bundle(cpu)?.into(),
             Target::Gpu(gpu) => kernels.ptx(gpu.architecture)?.into(),
         }))
     }

@@ -16,6 +16,10 @@ impl Kernels {
         Err(CodegenError::NoLlvm)
     }
 
+    pub fn bundle(&self, _: &Cpu) -> Result<Vec<u8>, CodegenError> {
+        Err(CodegenError::NoLlvm)
+    }
+
     pub fn ptx(&self, _: Architecture) -> Result<String, CodegenError> {
         Err(CodegenError::NoLlvm)
     }

@@ -50,7 +50,7 @@ fn suits(fused: &Fused, operands: &[TensorType]) -> bool {
         Fused::Depthwise(_) => suits_convolution(operands.get(1)),
         Fused::NarrowDot { .. } => operands.len() == 2,
         Fused::Store => true,
-        Fused::Softmax | Fused::LayerNorm { .. } => normalises_rows(fused, operands),
+        Fused::Softmax | Fused::LogSoftmax | Fused::LayerNorm { .. } => normalises_rows(fused, operands),
     }
 }
 
@@ -60,7 +60,7 @@ fn normalises_rows(fused: &Fused, operands: &[TensorType]) -> bool {
     };
     let spans_row =
         |vector: &TensorType| matches!(&vector.shape[..], [size] if *size == Dim::ONE || !size.surely_ne(length));
-    let wanted = if *fused == Fused::Softmax { 0 } else { 2 };
+    let wanted = if matches!(fused, Fused::LayerNorm { .. }) { 2 } else { 0 };
     operands.iter().all(|ty| ty.dtype.is_float()) && vectors.len() == wanted && vectors.iter().all(spans_row)
 }
 

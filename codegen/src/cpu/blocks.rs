@@ -1,6 +1,6 @@
 //! How a product's sum is cut into strips, and its rows into tiles and blocks.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use rulec_ir::Dim;
 
@@ -185,16 +185,37 @@ impl Rows {
         Block { tiles: number * size..(number * size + size).min(tiles), least, taller }
     }
 
+    /// Those that a tile can have.
+    fn heights(&self) -> RangeInclusive<usize> {
+        let lowest = |count: usize| (count / count.div_ceil(self.full).max(1)).max(1);
+        if let Some(count) = self.count.as_usize() {
+            return lowest(count)..=count.div_ceil(count.div_ceil(self.full).max(1));
+        }
+        // A batch of images has at least the pixels of one.
+        let unit =
+            self.count.eval_with(&|_| Some(1)).filter(|&unit| unit > 0 && self.count.exact_div(&unit.into()).is_some());
+        let counts = (1..=self.full * self.full).map(|times| times.saturating_mul(unit.unwrap_or(1) as usize));
+        counts.map(lowest).fold(self.full - 1, usize::min).max(1)..=self.full
+    }
+
     /// Runs `body` with the height of the tile, of which it writes a version for each that can occur.
     pub fn by_height<'k>(&self, tile: &Range<Val<'k>>, body: impl Fn(usize)) {
-        let heights = match self.count.as_usize() {
-            Some(count) => {
-                let tiles = count.div_ceil(self.full).max(1);
-                (count / tiles).max(1)..=count.div_ceil(tiles)
-            }
-            None => 1..=self.full,
-        };
-        heights.rev().for_each(|height| tile.end.k.when((tile.end - tile.start).eq(height), || body(height)));
+        self.heights().rev().for_each(|height| tile.end.k.when((tile.end - tile.start).eq(height), || body(height)));
+    }
+
+    /// The same in routines, cut so that products with other numbers of rows can share them. The tiles that only a few
+    /// rows give are in one, to keep the calls few.
+    pub fn in_routines<'k>(&self, tile: &Range<Val<'k>>, body: impl Fn(usize)) {
+        let (k, count) = (tile.end.k, tile.end - tile.start);
+        let is_rare = |height: &usize| self.heights().count() > 3 && (2..self.full - 1).contains(height);
+        let (rare, common): (Vec<usize>, Vec<usize>) = self.heights().rev().partition(is_rare);
+        for height in common {
+            k.when(count.eq(height), || k.routine(|| body(height)));
+        }
+        if let [highest, .., lowest] | [highest @ lowest] = rare[..] {
+            let versions = || rare.iter().for_each(|&height| k.when(count.eq(height), || body(height)));
+            k.when(!count.lt(lowest) & !count.gt(highest), || k.routine(versions));
+        }
     }
 }
 

@@ -11,8 +11,10 @@ mod normalise;
 mod panel;
 mod probe;
 mod product;
+mod reduce;
 mod scheduler;
 mod sort;
+mod squares;
 mod store;
 mod sweep;
 mod tile;
@@ -22,6 +24,7 @@ use rulec_ir::{Dim, Graph};
 
 pub use self::probe::probe;
 use self::scheduler::Scheduler;
+use self::squares::fills_vectors;
 use crate::fuse::{self, Abilities, ByteProducts, Kind, Right, Stage};
 use crate::plan::{Buffer, BufferId, Launch, Plan};
 use crate::{CodegenError, Compiled, Cpu, Kernels, arena};
@@ -79,15 +82,16 @@ impl Scheduler<'_> {
     fn stage(&mut self, stage: &Stage) -> Result<(), CodegenError> {
         let (k, lanes) = (self.builder(), self.target.lanes(stage.formula.dtype()));
         let tasks = match &stage.kind {
-            Kind::Map => sweep::map(&k, &self.without_gathers(stage)?, lanes),
-            Kind::Reduce { fold, axes, .. } => sweep::reduce(&k, &self.without_gathers(stage)?, *fold, *axes, lanes),
+            Kind::Map => sweep::map(&k, &self.without_gathers(stage, lanes)?, lanes),
+            Kind::Reduce { fold, axes, .. } => {
+                reduce::reduce(&k, &self.without_gathers(stage, lanes)?, *fold, *axes, lanes)
+            }
             Kind::Scan(fold) => sweep::scan(&k, stage, *fold, lanes),
             Kind::Scatter { rows, stride, combine } => sweep::scatter(&k, stage, rows, stride, *combine, lanes),
             Kind::Argsort { descending, spare } => sort::argsort(&k, stage, *descending, *spare),
             Kind::Softmax => normalise::softmax(&k, stage, lanes),
-            Kind::LayerNorm { epsilon, scale, shift } => {
-                normalise::layer_norm(&k, stage, *epsilon, scale, shift, lanes)
-            }
+            Kind::LogSoftmax => normalise::log_softmax(&k, stage, lanes),
+            Kind::LayerNorm { .. } => normalise::layer_norm(&k, stage, lanes),
             Kind::Store(parts) => store::store(&k, stage, parts, lanes),
             Kind::Encode(coding) => encode::encode(&k, stage, *coding),
             Kind::Product(product) if let Right::Blocks(blocks) = &product.right => {
@@ -104,8 +108,15 @@ impl Scheduler<'_> {
         Ok(())
     }
 
-    fn without_gathers(&mut self, stage: &Stage) -> Result<Stage, CodegenError> {
-        let innermost = stage.target.at.strides.iter().position(|stride| *stride == Dim::ONE);
+    fn without_gathers(&mut self, stage: &Stage, lanes: usize) -> Result<Stage, CodegenError> {
+        // Vectors lie along the memory that is read, if it is long enough, and otherwise along the target's.
+        let (shape, written) = (&stage.formula.shape, &stage.target.at.strides);
+        let is_wanted = |axis: usize| written[axis] != Dim::ZERO && fills_vectors(&shape[axis], lanes);
+        let read =
+            stage.formula.views().max_by_key(|view| fuse::typical(&self.fusion.storage[view.buffer.index()].count));
+        let along = |strides: &[Dim]| strides.iter().position(|stride| *stride == Dim::ONE);
+        let innermost =
+            read.and_then(|view| along(&view.at.strides)).filter(|&axis| is_wanted(axis)).or(along(written));
         let formula = innermost.map(|axis| self.with_constants_along(&stage.formula, axis)).transpose()?;
         Ok(Stage { formula: formula.unwrap_or_else(|| stage.formula.clone()), ..stage.clone() })
     }

@@ -5,6 +5,7 @@
 use rulec_ir::{DType, Dim};
 
 use super::blocks::{Span, Step};
+use super::squares::transpose;
 use super::tile::Tile;
 use crate::fuse::{Formula, Patches};
 use crate::kernel::{Array, Lanes, Point, Val, coordinates};
@@ -21,19 +22,6 @@ pub struct Strip<'k, 'a> {
     pub start: Val<'k>,
     /// If there is one, a byte holds elements of two neighbouring vectors, each less this number.
     pub nibbles: Option<i32>,
-}
-
-/// Transposes a square of vectors. Each round swaps one bit of the row number with that bit of the lane number.
-fn transpose<'k>(mut rows: Vec<Val<'k>>) -> Vec<Val<'k>> {
-    let count = rows.len();
-    for bit in (0..count.ilog2()).map(|power| 1 << power) {
-        let exchange = |row: usize| {
-            let picks = (0..count).map(|lane| (lane & !bit | row & bit) + if lane & bit == 0 { 0 } else { count });
-            rows[row & !bit].shuffle(rows[row | bit], picks)
-        };
-        rows = (0..count).map(exchange).collect();
-    }
-    rows
 }
 
 impl<'k> Strip<'k, '_> {

@@ -4,7 +4,7 @@ use rulec_ir::{DType::F32, Dim};
 
 use super::tile::Tile;
 use crate::fuse::Words;
-use crate::kernel::{Array, Builder, Lanes, Val};
+use crate::kernel::{Array, Builder, Instructions, Lanes, Val};
 use crate::plan::{Buffer, BufferId, Launch, Plan};
 use crate::{Compiled, Cpu, Kernels};
 
@@ -20,7 +20,7 @@ pub fn probe(target: &Cpu) -> Compiled {
     let (buffers, arena) = (vec![Buffer::Arena { offset: Dim::ZERO }], vec![(4 * TASKS * ELEMENTS).into()]);
     let (mut plan, mut kernels) = (Plan { buffers, arena, ..Plan::default() }, vec![]);
     let mut add = |label: &str, [flops, bytes]: [usize; 2], task: &dyn for<'k> Fn(Array<'k>, Val<'k>)| {
-        let k = Builder::new(false);
+        let k = Builder::new(Instructions::default());
         k.for_tasks(|number| task(k.array(BufferId(0), F32, &Dim::ZERO), number * ELEMENTS));
         let ((kernel, arguments), [tasks, flops, bytes]) =
             (k.finish(), [1, flops, bytes].map(|each| (TASKS * each).into()));

@@ -8,20 +8,22 @@
 //!       after the last strip, take the tile through the epilogue     finish
 //! ```
 //!
-//! Finished sums go through the epilogue from the cache, as no registers are free for that while they are summed.
+//! Finished sums go through the epilogue from the cache, as no registers are free for that while they are summed. So
+//! `accumulate` knows no epilogue, and is a [routine](Builder::routine) that most products of a model share.
 
 use std::ops::Range;
 
-use rulec_ir::{Dim, refuse};
+use rulec_ir::{DType, Dim, refuse};
 
 use super::blocks::{Block, Depth, Rows, Span, Step};
 use super::panel::Strip;
 use super::scheduler::Scheduler;
+use super::squares::{suits_squares, turn};
 use super::tile::{Factors, Tile};
 use super::weights::{Layout, Packed, narrow_view};
 use crate::CodegenError;
 use crate::fuse::{Formula, Fusion, Product, Remap, Right, Stage, View, merged};
-use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates};
+use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates, for_positions};
 
 /// The most rows of a task, and steps of a strip.
 const BLOCK_ROWS: usize = 256;
@@ -29,6 +31,9 @@ const STRIP_STEPS: usize = 512;
 /// Weights of up to this many elements stay cached from block to block, so blocks can be low.
 const CACHED_WEIGHTS: i64 = 1 << 16;
 const LOW_BLOCK_ROWS: usize = 48;
+/// A product of this few steps waits for its stores. If they run along the rows, tall blocks keep those runs long.
+const SHALLOW_STEPS: usize = 64;
+const TALL_BLOCK_ROWS: usize = 2048;
 const GROUP_COLUMNS: usize = 64;
 /// Groups are narrower if threads would otherwise have fewer tasks to share.
 const ENOUGH_TASKS: i64 = 12;
@@ -49,6 +54,10 @@ struct Nest<'k, 'a> {
     packed: Option<Packed>,
     /// A row of the group for each row of the tile, or of the whole block if there are several strips.
     sums: Array<'k>,
+    /// Where each row of the tile starts in `left`.
+    starts: Array<'k>,
+    /// Whether the target's memory runs along the rows. The whole block is then finished at once, in squares.
+    is_turned: bool,
 }
 
 /// One tile's passage over a strip.
@@ -56,9 +65,10 @@ struct Pass<'k, 'a> {
     strip: &'a Strip<'k, 'a>,
     /// The strip as the setup packed it, which is `strip` unless that is widened.
     stored: Option<&'a Strip<'k, 'a>>,
-    block: &'a Block<'k>,
-    tile: Val<'k>,
     rows: Range<Val<'k>>,
+    /// How many tiles of the block come before it, and the elements that each step is to prefetch.
+    number: Val<'k>,
+    pace: Val<'k>,
     /// Where the tile lies in [`Nest::sums`].
     slot: Val<'k>,
 }
@@ -72,14 +82,29 @@ impl Scheduler<'_> {
         let tile = Tile::choose(self.target, dtype, product.words, &self.fusion.as_typical(&product.columns));
         let cached =
             weights.is_some() && self.fusion.expected(&(&product.steps() * &product.columns)) <= CACHED_WEIGHTS;
-        let rows = Rows::new(product.row_count(), tile.rows, if cached { LOW_BLOCK_ROWS } else { BLOCK_ROWS });
+        let is_turned = is_turned(stage, product, tile.lanes);
+        let most_rows = match is_turned {
+            true if product.steps().surely_le(&SHALLOW_STEPS.into()) => TALL_BLOCK_ROWS,
+            false if cached => LOW_BLOCK_ROWS,
+            _ => BLOCK_ROWS,
+        };
+        let rows = Rows::new(product.row_count(), tile.rows, most_rows);
         let layout = layout(self.fusion, product, &axes.shape()[rank + product.rows.len()..], tile, &rows)?;
         let packed = weights.map(|weights| self.packed(&weights, rank, &layout)).transpose()?;
 
-        let kept_rows = if layout.depth.is_one_strip() { tile.rows } else { rows.most_in_block() };
+        let kept_rows = if layout.depth.is_one_strip() && !is_turned { tile.rows } else { rows.most_in_block() };
+        let starts = k.scratch(DType::I64, tile.rows);
         let sums = k.scratch(dtype, kept_rows * layout.group_columns());
-        Ok(Nest { k, stage, product, left: product.left.remap(&axes), layout, rows, packed, sums }.tasks())
+        let left = product.left.remap(&axes);
+        Ok(Nest { k, stage, product, left, layout, rows, packed, sums, starts, is_turned }.tasks())
     }
+}
+
+fn is_turned(stage: &Stage, product: &Product, lanes: usize) -> bool {
+    let (columns, strides) = (product.row_axes.end, &stage.target.at.strides);
+    columns + 1 == strides.len()
+        && strides[columns - 1] == Dim::ONE
+        && suits_squares(stage, [columns, columns - 1], lanes)
 }
 
 /// The left operand's axes. Once packed, `weights` have no strides that would keep those of the sum apart.
@@ -126,16 +151,22 @@ pub fn fold_results<'k>(
     initial: &[Val<'k>],
     body: impl Fn(&Point<'k>, Val<'k>, &[Val<'k>]) -> Vec<Val<'k>>,
 ) -> Vec<Val<'k>> {
-    let (k, Range { start, end }) = (row.k, product.row_axes.clone());
+    let Range { start, end } = product.row_axes;
     let outer = [coordinates(matrix, &space[..start]), coordinates(row, &space[start..end])].concat();
-    k.fold_vectors(columns, &product.columns, lanes, initial, |column, lanes, state| {
-        body(&Point::new(k, &[&outer, &coordinates(column, &space[end..])], space.len() - 1, lanes), column, state)
+    row.k.fold_vectors(columns, &product.columns, lanes, initial, |column, lanes, state| {
+        body(&result_point(space, &outer, column, lanes), column, state)
     })
+}
+
+/// `outer` has the coordinates of the matrix and of the row.
+fn result_point<'k>(space: &[Dim], outer: &[Val<'k>], column: Val<'k>, lanes: Lanes<'k>) -> Point<'k> {
+    Point::new(column.k, &[outer, &coordinates(column, &space[outer.len()..])], space.len() - 1, lanes)
 }
 
 impl<'k> Nest<'k, '_> {
     fn tasks(&self) -> Dim {
         let (k, product, layout) = (self.k, self.product, &self.layout);
+        let space = &self.stage.formula.shape;
         let grid = [Dim::product(&product.batch), self.rows.blocks(), layout.groups()];
         let in_place = self.packed.as_ref().is_some_and(|packed| packed.widening.is_none());
         let room = if in_place { 0 } else { layout.depth.strip_steps() * layout.group_columns() };
@@ -144,13 +175,16 @@ impl<'k> Nest<'k, '_> {
             let at = coordinates(task, &grid);
             let (matrix, group) = (at[0], at[2]);
             let batch = coordinates(matrix, &product.batch);
-            let block = self.rows.block(at[1]);
+            let (block, outer) = (self.rows.block(at[1]), coordinates(matrix, &space[..product.row_axes.start]));
             layout.depth.for_strips(k, |span| {
                 let own = self.empty_strip(memory, &batch, group, span);
                 let stored = self.packed.as_ref().map(|packed| packed.strip(layout, &batch, group, span));
                 let strip = stored.filter(|_| in_place).unwrap_or_else(|| self.fill(own, stored.as_ref()));
-                self.pass_tiles(matrix, &block, &strip, stored.as_ref());
+                self.pass_tiles(&outer, &block, &strip, stored.as_ref());
             });
+            if self.is_turned {
+                self.finish_turned(&outer, &block, group * layout.group_columns());
+            }
         });
         Dim::product(&grid)
     }
@@ -167,14 +201,23 @@ impl<'k> Nest<'k, '_> {
         Strip { batch, span, first_column, panels, tile: self.layout.tile, memory, start: self.k.int(0), nibbles: None }
     }
 
-    /// Takes each tile of a block over a strip.
-    fn pass_tiles(&self, matrix: Val<'k>, block: &Block<'k>, strip: &Strip<'k, '_>, stored: Option<&Strip<'k, '_>>) {
-        self.k.for_each(block.tiles.clone(), |tile| {
+    /// Takes each tile of a block over a strip. `matrix` has coordinates in the epilogue's space.
+    fn pass_tiles(&self, matrix: &[Val<'k>], block: &Block<'k>, strip: &Strip<'k, '_>, stored: Option<&Strip<'k, '_>>) {
+        let (k, tiles) = (self.k, block.tiles.clone());
+        let pace = k.int(stored.unwrap_or(strip).width()).div_ceil((tiles.end - tiles.start).max(1));
+        k.for_each(tiles.clone(), |tile| {
             let rows = block.rows(tile);
-            let kept = if self.layout.depth.is_one_strip() { self.k.int(0) } else { rows.start - block.first_row() };
-            let pass = Pass { strip, stored, block, tile, rows, slot: kept * self.layout.group_columns() };
-            self.rows.by_height(&pass.rows, |height| self.accumulate(&pass, height));
-            self.k.when(strip.span.is_last, || self.finish(&pass, matrix));
+            let is_kept = self.is_turned || !self.layout.depth.is_one_strip();
+            let slot = if is_kept { (rows.start - block.first_row()) * self.layout.group_columns() } else { k.int(0) };
+            let pass = Pass { strip, stored, rows, number: tile - tiles.start, pace, slot };
+            for_positions(pass.rows.clone(), &self.product.rows, |row, at| {
+                let start = Point::scalar(k, &[strip.batch, at].concat()).index(&self.product.left.at);
+                self.starts.store(row - pass.rows.start, Lanes::ONE, start);
+            });
+            self.rows.in_routines(&pass.rows, |height| self.accumulate(&pass, height));
+            if !self.is_turned {
+                k.when(strip.span.is_last, || self.finish(&pass, matrix));
+            }
         });
     }
 
@@ -198,7 +241,7 @@ impl<'k> Nest<'k, '_> {
     fn accumulate(&self, pass: &Pass<'k, '_>, height: usize) {
         let (k, tile, strip) = (self.k, self.layout.tile, pass.strip);
         let left = k.array(self.left.buffer, self.left.dtype, &self.left.at.offset);
-        let rows = row_starts(self.product, strip.batch, pass.rows.start, height);
+        let rows = Vec::from_iter((0..height).map(|row| self.starts.get(k.int(row))));
         let sum_axes = [&self.layout.depth.runs[..], std::slice::from_ref(&self.layout.depth.length)].concat();
         let origin = vec![k.int(0); strip.batch.len() + self.product.rows.len()];
         let along = |step| {
@@ -213,8 +256,9 @@ impl<'k> Nest<'k, '_> {
             let prefetch = &|step| self.prefetch(pass, &panels, height, step);
             let vectors = at_once * tile.vectors;
             let sums = tile.sums(strip.span, &Factors { left, rows: &rows, along: &along, right, vectors, prefetch });
-            let start = pass.slot + first * tile.columns();
-            let place = |n: usize| start + (n / vectors * self.layout.group_columns() + n % vectors * tile.lanes);
+            let (start, width) = (pass.slot + first * tile.columns(), k.parameter(&self.layout.group_columns().into()));
+            let lines = Vec::from_iter((0..height).map(|row| start + width * row));
+            let place = |n: usize| lines[n / vectors] + n % vectors * tile.lanes;
             self.keep(strip, Vec::from_iter((0..sums.len()).map(place)), sums);
         });
     }
@@ -228,7 +272,7 @@ impl<'k> Nest<'k, '_> {
 
     fn prefetch(&self, pass: &Pass<'k, '_>, panels: &[Val<'k>], height: usize, step: Step<'k>) {
         let Some(stored) = pass.stored else { return };
-        let (k, size, tiles) = (self.k, stored.memory.dtype().size(), &pass.block.tiles);
+        let (k, size) = (self.k, stored.memory.dtype().size());
         if height == 1 {
             return panels
                 .iter()
@@ -236,31 +280,63 @@ impl<'k> Nest<'k, '_> {
         }
         // Each tile fetches its share of the next strip, so memory is read evenly while the sums are computed.
         let most = CACHE_LINE / size / self.layout.tile.unroll(height);
-        let pace = k.int(stored.width()).div_ceil(tiles.end - tiles.start).min(most);
-        let done = ((pass.tile - tiles.start) * stored.panels + panels[0]) * stored.span.count + step.number;
-        stored.memory.prefetch(stored.index(stored.panels, k.int(0)) + done * pace);
+        let done = (pass.number * stored.panels + panels[0]) * stored.span.count + step.number;
+        stored.memory.prefetch(stored.index(stored.panels, k.int(0)) + done * pass.pace.min(most));
     }
 
-    fn keep(&self, strip: &Strip<'k, '_>, places: Vec<Val<'k>>, mut sums: Vec<Val<'k>>) {
+    fn keep(&self, strip: &Strip<'k, '_>, places: Vec<Val<'k>>, sums: Vec<Val<'k>>) {
         let lanes = Lanes::all(strip.tile.lanes);
-        if !self.layout.depth.is_one_strip() {
-            // Each strip is summed from 0, so that rounding grows with its depth and not with the whole sum's.
-            let totals = || places.iter().zip(&sums).map(|(&place, &sum)| self.sums.load(place, lanes) + sum).collect();
-            sums = self.k.choose(strip.span.is_first(), || sums.clone(), totals);
-        }
-        places.iter().zip(sums).for_each(|(&place, sum)| self.sums.store(place, lanes, sum));
+        // Each strip is summed from 0, so that rounding grows with its depth and not with the whole sum's.
+        let totals = || places.iter().zip(&sums).map(|(&place, &sum)| self.sums.load(place, lanes) + sum).collect();
+        let totals = self.k.choose(strip.span.is_first(), || sums.clone(), totals);
+        places.iter().zip(totals).for_each(|(&place, total)| self.sums.store(place, lanes, total));
+    }
+
+    /// Those of the group that starts at `first`.
+    fn columns(&self, first: Val<'k>) -> Range<Val<'k>> {
+        first..(first + self.layout.group_columns()).min(self.k.dim(&self.product.columns))
     }
 
     /// Takes a finished tile through the epilogue.
-    fn finish(&self, pass: &Pass<'k, '_>, matrix: Val<'k>) {
+    fn finish(&self, pass: &Pass<'k, '_>, matrix: &[Val<'k>]) {
         let (k, lanes, Stage { formula, target, .. }) = (self.k, self.layout.tile.lanes, self.stage);
-        let (first, width) = (pass.strip.first_column, self.layout.group_columns());
-        let columns = first..(first + width).min(k.dim(&self.product.columns));
-        k.for_each(pass.rows.clone(), |row| {
-            let sums = pass.slot + (row - pass.rows.start) * width - first;
-            fold_results((self.product, &formula.shape), [matrix, row], columns, lanes, &[], |point, column, _| {
+        let columns = self.columns(pass.strip.first_column);
+        for_positions(pass.rows.clone(), &formula.shape[self.product.row_axes.clone()], |row, at| {
+            let sums = pass.slot + (row - pass.rows.start) * self.layout.group_columns() - columns.start;
+            k.for_vectors(columns, &self.product.columns, lanes, |column, live| {
+                let point = result_point(&formula.shape, &[matrix, at].concat(), column, live);
                 point.store(target, point.finish(formula, self.sums.load(sums + column, Lanes::all(lanes))));
-                vec![]
+            });
+        });
+    }
+
+    /// The same for a whole block. Its rows are cut where the innermost of their axes ends, and so are the squares.
+    fn finish_turned(&self, matrix: &[Val<'k>], block: &Block<'k>, first_column: Val<'k>) {
+        let (k, lanes, Stage { formula, target, .. }) = (self.k, self.layout.tile.lanes, self.stage);
+        let (Range { start, end }, columns) = (self.product.row_axes.clone(), self.columns(first_column));
+        let (rows, length) = (block.all_rows(), k.dim(&formula.shape[end - 1]));
+        k.for_each(rows.start.div_rem(length).0..rows.end.div_ceil(length), |line| {
+            let (outer, before) =
+                ([matrix, &coordinates(line, &formula.shape[start..end - 1])].concat(), line * length);
+            let places = (rows.start - before).max(0)..(rows.end - before).min(length);
+            let square = |place: Val<'k>, column: Val<'k>| {
+                let result = |row: Val<'k>| {
+                    let sums = (before + row - rows.start) * self.layout.group_columns() + (column - first_column);
+                    let live = Lanes::within(&self.product.columns, column, lanes);
+                    Point::new(k, &[&outer, &[row, column]], end, live)
+                        .finish(formula, self.sums.load(sums, Lanes::all(lanes)))
+                };
+                let live = Lanes::first(places.end - place, lanes);
+                let point = |column| Point::new(k, &[&outer, &[place, column]], end - 1, live);
+                let store = |column, results| {
+                    point(column).store(target, results);
+                    // The CPU does not foresee so many short runs.
+                    point(column + lanes).prefetch(target);
+                };
+                turn(target.dtype, lanes, (place..places.end, result), (column..columns.end, store));
+            };
+            k.for_steps(columns.clone(), k.int(lanes), |column| {
+                k.for_steps(places.clone(), k.int(lanes), |place| square(place, column));
             });
         });
     }

@@ -6,7 +6,7 @@ use rulec_ir::{DType, Dim};
 use super::sweep;
 use super::weights::{Layout, Packed, narrow_view};
 use crate::fuse::{Affine, Formula, Fusion, Kind, Op, Stage, View, div_ceil, moved_last};
-use crate::kernel::{Builder, Kernel, coordinates};
+use crate::kernel::{Builder, Instructions, Kernel, coordinates};
 use crate::plan::{Buffer, BufferId, Launch, Plan};
 use crate::{CodegenError, Cpu};
 
@@ -34,7 +34,13 @@ impl<'a> Scheduler<'a> {
     }
 
     pub fn builder(&self) -> Builder {
-        Builder::new(self.target.has("+f16c") || self.target.has("+neon"))
+        let (target, is_arm) = (self.target, self.target.has("+neon"));
+        Builder::new(Instructions {
+            converts_halves: is_arm || target.has("+f16c"),
+            fuses: is_arm || target.has("+fma"),
+            scales: target.has("+avx512vl"),
+            has_extremes: is_arm,
+        })
     }
 
     pub fn launch(&mut self, k: Builder, tasks: Dim, label: String, flops: Dim, bytes: Dim) -> Launch {

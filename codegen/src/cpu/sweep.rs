@@ -1,25 +1,42 @@
-//! Maps, reductions, scans and scatters: loops that pass over their elements once.
+//! Maps, scans and scatters: loops that pass over their elements once.
+//!
+//! Vectors lie along the axis of the target's memory, unless another axis spares gathers:
+//!
+//! ```text
+//! the target's axis          vectors lie along        results are stored
+//! needs the fewest gathers   it                       as they come
+//! has 2 to 4 elements        the axis before it       interleaved, as in an upsampled line
+//! is long enough             the operands' own axis   in transposed squares
+//! is neither                 the operands' own axis   scattered
+//! ```
 
-use rulec_ir::{Dim, Fold};
+use rulec_ir::{DType, Dim, Fold};
 
-use crate::fuse::{Kind, Remap, Stage, View, div_ceil, identity_bits, moved_last};
-use crate::kernel::{Builder, Lanes, Point, Val, combine, coordinates, fold_lanes, sum_dtype};
+use super::squares::{fills_vectors, suits_squares, turn};
+use crate::fuse::{Formula, Op, Remap, Stage, View, div_ceil, identity_bits, moved_last, typical};
+use crate::kernel::{Builder, Lanes, Point, SHORT_STRIDE, Val, combine, coordinates};
 
 /// The most elements of one row in a task of a map. Long enough to hide the divisions that find the row.
 const MAP_CHUNK: usize = 2048;
 /// The same where each element is a loop of its own.
-const LOOP_CHUNK: usize = 512;
-/// A loop of this many rounds, such as that over a small window, is written out.
-const UNROLLED_TERMS: usize = 9;
-/// A column of this many elements stays cached until its neighbours are read.
-const SHORT_COLUMN: usize = 128;
+pub const LOOP_CHUNK: usize = 512;
+/// The rows and the columns of a task that goes in squares.
+const TASK_SIDE: usize = 64;
 /// How many vectors of totals a long row has, so that each step need not wait for the last.
 const CHAINS: usize = 4;
 /// Scattering one vector takes about as long as gathering this many.
 const GATHERS_PER_SCATTER: usize = 2;
+/// Fewer results do not repay compiling the shuffles that interleave them.
+const FEWEST_INTERLEAVED: i64 = 1 << 10;
 
 /// Visits `shape` in vectors along its last axis. A task is a chunk of one row, or of neighbouring short ones.
-fn sweep<'k>(k: &'k Builder, shape: &[Dim], chunk: usize, lanes: usize, body: impl Fn(&[Val<'k>], Lanes<'k>)) -> Dim {
+pub fn sweep<'k>(
+    k: &'k Builder,
+    shape: &[Dim],
+    chunk: usize,
+    lanes: usize,
+    body: impl Fn(&[Val<'k>], Lanes<'k>),
+) -> Dim {
     let (outer, length) = (&shape[..shape.len() - 1], &shape[shape.len() - 1]);
     let lanes = if *length == Dim::ONE { 1 } else { lanes };
     let visit = |row: &[Val<'k>], columns| {
@@ -39,63 +56,126 @@ fn sweep<'k>(k: &'k Builder, shape: &[Dim], chunk: usize, lanes: usize, body: im
     Dim::product(&grid)
 }
 
-/// A map's vectors lie along its last axis, that of the target's memory. Where that would gather several operands, they
-/// lie along an axis of those operands instead, and only the result is scattered.
-fn with_vectors_last(stage: Stage, lanes: usize) -> Stage {
-    let (shape, last) = (&stage.formula.shape, stage.formula.shape.len() - 1);
-    let gathers = |axis: usize| stage.formula.views().filter(|view| is_gathered(view, axis)).count();
-    let fills_vectors = |axis: &usize| shape[*axis].as_usize().is_some_and(|size| size >= lanes);
-    match (0..last).filter(fills_vectors).min_by_key(|&axis| gathers(axis)) {
-        Some(axis) if gathers(axis) + GATHERS_PER_SCATTER < gathers(last) => {
-            stage.remap(&Remap::pick(shape, moved_last(shape.len(), axis)))
-        }
-        _ => stage,
+/// How many of a formula's loads would be gathers, with vectors along `axis`.
+pub fn gathers(formula: &Formula, axis: usize) -> usize {
+    let (mut varies, mut count) = (Vec::<bool>::new(), 0);
+    for term in formula.terms() {
+        let follows = term.operands.iter().any(|&operand| varies[operand]);
+        let at = if let Op::Position(at) = &term.op { Some(at) } else { term.op.view().map(|view| &view.at) };
+        let stride = at.map_or(0, |at| typical(&at.strides[axis]));
+        count += usize::from(term.op.view().is_some() && (follows || !(0..=SHORT_STRIDE).contains(&stride)));
+        varies.push(follows || stride != 0);
     }
+    count
 }
 
-fn is_gathered(view: &View, axis: usize) -> bool {
-    !matches!(view.at.strides[axis].as_int(), Some(0..=2))
-}
+/// The results at some coordinates of a stage, with their lanes along an axis.
+pub type Results<'k, 'a> = &'a dyn Fn(&Stage, &[Val<'k>], usize, Lanes<'k>) -> Val<'k>;
 
-pub fn map(k: &Builder, stage: &Stage, lanes: usize) -> Dim {
-    let stage = stage.in_target_order(stage.formula.shape.len());
-    let stage = stage.remap(&stage.merged_axes(0..stage.formula.shape.len()).into_iter().collect());
-    let stage = with_vectors_last(stage, lanes);
-    sweep(k, &stage.formula.shape, MAP_CHUNK, lanes, |at, lanes| {
-        let point = Point::new(k, &[at], at.len() - 1, lanes);
-        point.store(&stage.target, point.evaluate(&stage.formula));
+/// Stores the results over the first `rank` axes, with vectors along another than the last of those, if that is quicker.
+/// The axes are in the order of the target's memory.
+pub fn across<'k>(k: &'k Builder, stage: &Stage, rank: usize, lanes: usize, results: Results<'k, '_>) -> Option<Dim> {
+    let (shape, last, gathers) = (&stage.formula.shape, rank - 1, |axis| gathers(&stage.formula, axis));
+    let axis = (0..last).rev().filter(|&axis| fills_vectors(&shape[axis], lanes)).min_by_key(|&axis| gathers(axis))?;
+    if suits_interleaving(stage, last, lanes)
+        && gathers(last - 1) <= gathers(last).min(gathers(axis) + GATHERS_PER_SCATTER)
+    {
+        return Some(interleaved(k, stage, last, lanes, results));
+    }
+    let reordered = |order: Vec<usize>| stage.remap(&Remap::pick(shape, order.into_iter().chain(rank..shape.len())));
+    let is_turned = stage.target.at.strides[last] == Dim::ONE && suits_squares(stage, [axis, last], lanes);
+    if is_turned && gathers(axis) < gathers(last) {
+        let order = moved_last(last, axis).into_iter().chain([last]).collect();
+        return Some(in_squares(k, &reordered(order), last, lanes, results));
+    }
+    (gathers(axis) + GATHERS_PER_SCATTER < gathers(last)).then(|| {
+        let stage = reordered(moved_last(rank, axis));
+        along_last(k, &stage, rank, LOOP_CHUNK, lanes, results)
     })
 }
 
-/// Nested loops over `shape` that carry one value. `step` gets `at` with their counters after it.
-fn fold_over<'k>(
-    shape: &[Dim],
-    at: &[Val<'k>],
-    initial: Val<'k>,
-    step: &dyn Fn(&[Val<'k>], Val<'k>) -> Val<'k>,
-) -> Val<'k> {
-    let k = initial.k;
-    let Some((size, inner)) = shape.split_first() else { return step(at, initial) };
-    if Dim::product(shape).surely_le(&UNROLLED_TERMS.into())
-        && let Some(size) = size.as_usize()
-    {
-        return (0..size)
-            .fold(initial, |state, counter| fold_over(inner, &[at, &[k.int(counter)]].concat(), state, step));
-    }
-    k.fold(k.int(0)..k.dim(size), k.int(1), &[initial], |counter, state| {
-        vec![fold_over(inner, &[at, &[counter]].concat(), state[0], step)]
-    })[0]
+/// The same with vectors along the last of those axes.
+pub fn along_last<'k>(
+    k: &'k Builder,
+    stage: &Stage,
+    rank: usize,
+    chunk: usize,
+    lanes: usize,
+    results: Results<'k, '_>,
+) -> Dim {
+    sweep(k, &stage.formula.shape[..rank], chunk, lanes, |at, lanes| {
+        Point::new(k, &[at], rank - 1, lanes).store(&stage.target, results(stage, at, rank - 1, lanes));
+    })
 }
 
-/// Whether vectors do better along the last reduced axis than along the last kept one, which precedes `split`.
-fn reduces_across_lanes(stage: &Stage, split: usize, lanes: usize) -> bool {
-    let (shape, last) = (&stage.formula.shape, stage.formula.shape.len() - 1);
-    let cost = |axis: usize| {
-        let gathers = stage.formula.views().filter(|view| is_gathered(view, axis));
-        let filled = shape[axis].as_usize().map_or(lanes, |size| size.clamp(1, lanes));
-        (1 + 4 * gathers.count()) * lanes / filled
-    };
-    cost(last) < cost(split - 1)
+fn is_short(size: &Dim) -> bool {
+    matches!(size.as_int(), Some(2..=SHORT_STRIDE))
+}
+
+fn suits_interleaving(Stage { formula, target, .. }: &Stage, last: usize, lanes: usize) -> bool {
+    is_short(&formula.shape[last])
+        && target.dtype != DType::Bool
+        && target.at.strides[last - 1..=last] == [formula.shape[last].clone(), Dim::ONE]
+        && fills_vectors(&formula.shape[last - 1], lanes)
+        && typical(&formula.count()) >= FEWEST_INTERLEAVED
+}
+
+fn interleaved<'k>(k: &'k Builder, stage: &Stage, last: usize, lanes: usize, results: Results<'k, '_>) -> Dim {
+    let (shape, target) = (&stage.formula.shape, &stage.target);
+    let width = shape[last].as_usize().expect("the axis is short");
+    let count = (width * lanes).next_power_of_two();
+    let room = k.scratch(target.dtype, count);
+    sweep(k, &shape[..last], LOOP_CHUNK, lanes, |at, live| {
+        k.for_each(k.int(0)..k.int(width), |place| {
+            room.store(place * lanes, Lanes::all(lanes), results(stage, &[at, &[place]].concat(), last - 1, live));
+        });
+        let apart = room.load(k.int(0), Lanes::all(count));
+        let woven = apart.shuffle(apart, (0..count).map(|at| (at % width * lanes + at / width).min(count - 1)));
+        let stored = match live.mask {
+            Some(_) => Lanes::first((k.dim(&shape[last - 1]) - at[last - 1]) * width, count),
+            None if count == width * lanes => Lanes::all(count),
+            None => Lanes::first(k.int(width * lanes), count),
+        };
+        Point::in_row(at, k.int(0), stored).store(target, woven);
+    })
+}
+
+/// Results are computed along the axis before `last`, and stored along `last`.
+fn in_squares<'k>(k: &'k Builder, stage: &Stage, last: usize, lanes: usize, results: Results<'k, '_>) -> Dim {
+    let (shape, axis) = (&stage.formula.shape, last - 1);
+    let grid = [&shape[..axis], &[div_ceil(&shape[axis], TASK_SIDE), div_ceil(&shape[last], TASK_SIDE)]].concat();
+    k.for_tasks(|task| {
+        let at = coordinates(task, &grid);
+        let side = |axis: usize| at[axis] * TASK_SIDE..(at[axis] * TASK_SIDE + TASK_SIDE).min(k.dim(&shape[axis]));
+        let (outer, rows, columns) = (&at[..axis], side(axis), side(last));
+        k.for_steps(rows.clone(), k.int(lanes), |row| {
+            k.for_steps(columns.clone(), k.int(lanes), |column| {
+                let (down, along) =
+                    (Lanes::within(&shape[axis], row, lanes), Lanes::within(&shape[last], column, lanes));
+                let compute = |column| results(stage, &[outer, &[row, column]].concat(), axis, down);
+                let point = |row| Point::new(k, &[outer, &[row, column]], last, along);
+                let store = |row, line| {
+                    point(row).store(&stage.target, line);
+                    // The CPU does not foresee so many short runs.
+                    point(row + lanes).prefetch(&stage.target);
+                };
+                turn(stage.target.dtype, lanes, (column..columns.end, compute), (row..rows.end, store));
+            });
+        });
+    });
+    Dim::product(&grid)
+}
+
+pub fn map<'k>(k: &'k Builder, stage: &Stage, lanes: usize) -> Dim {
+    let stage = stage.in_target_order(stage.formula.shape.len());
+    let stage = stage.remap(&stage.merged_axes(0..stage.formula.shape.len()).into_iter().collect());
+    let (shape, rank) = (&stage.formula.shape, stage.formula.shape.len());
+    let results: Results<'k, '_> = &|stage, at, axis, lanes| Point::new(k, &[at], axis, lanes).evaluate(&stage.formula);
+    across(k, &stage, rank, lanes, results).unwrap_or_else(|| {
+        // A gather takes as long for a few lanes as for all.
+        let is_sparse = is_short(&shape[rank - 1]) && gathers(&stage.formula, rank - 1) > 0;
+        along_last(k, &stage, rank, MAP_CHUNK, if is_sparse { 1 } else { lanes }, results)
+    })
 }
 
 /// The lanes for going along a row of this length with a running total.
@@ -104,52 +184,42 @@ pub fn chained(lanes: usize, length: &Dim) -> usize {
     if length.exact_div(&wide.into()).is_some() || Dim::from(16 * wide).surely_le(length) { wide } else { lanes }
 }
 
-pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes: usize) -> Dim {
-    let rank = stage.formula.shape.len() - axes;
-    let (stage, split) = stage.in_target_order(rank).merged_around(rank);
-    let Stage { kind: Kind::Reduce { finish, .. }, formula, target, .. } = &stage else {
-        unreachable!("the stage is a reduction")
-    };
-    let (dtype, (kept, reduced)) = (formula.dtype(), formula.shape.split_at(split));
-    let wide = if fold == Fold::Sum { sum_dtype(dtype, &Dim::product(reduced), 1) } else { dtype };
-    let identity = k.bits(wide, identity_bits(fold, wide));
-    if !reduces_across_lanes(&stage, split, lanes) {
-        // A long way down the columns is slow unless each step takes whole cache lines.
-        let is_long = !Dim::product(reduced).surely_le(&SHORT_COLUMN.into());
-        let lanes = if is_long { chained(lanes, &kept[split - 1]) } else { lanes };
-        return sweep(k, kept, LOOP_CHUNK, lanes, |at, lanes| {
-            let step = &|at: &[Val<'k>], total| Point::new(k, &[at], split - 1, lanes).accumulate(fold, formula, total);
-            let (total, point) =
-                (fold_over(reduced, at, identity.splat(lanes.count), step), Point::new(k, &[at], split - 1, lanes));
-            point.store(target, point.finish(finish, total.convert(dtype)));
-        });
-    }
-    let (outer, length) = (&reduced[..reduced.len() - 1], &reduced[reduced.len() - 1]);
-    let lanes = chained(lanes, length);
-    k.for_tasks(|task| {
-        let at = coordinates(task, kept);
-        let totals = fold_over(outer, &at, identity.splat(lanes), &|row, totals| {
-            k.fold_vectors(k.int(0)..k.dim(length), length, lanes, &[totals], |column, lanes, totals| {
-                vec![lanes.fill(Point::in_row(row, column, lanes).accumulate(fold, formula, totals[0]), totals[0])]
-            })[0]
-        });
-        let (total, point) = (fold_lanes(totals, |a, b| combine(fold, a, b)), Point::scalar(k, &at));
-        point.store(target, point.finish(finish, total.convert(dtype)));
-    });
-    Dim::product(kept)
-}
-
 pub fn scan(k: &Builder, stage: &Stage, fold: Fold, lanes: usize) -> Dim {
-    let (stage, split) = stage.merged_around(stage.formula.shape.len() - 1);
-    let (dtype, (lines, length)) = (stage.formula.dtype(), stage.formula.shape.split_at(split));
-    sweep(k, lines, LOOP_CHUNK, lanes, |at, lanes| {
-        fold_over(length, at, k.bits(dtype, identity_bits(fold, dtype)).splat(lanes.count), &|at, total| {
-            let point = Point::new(k, &[at], split - 1, lanes);
-            let total = combine(fold, total, point.evaluate(&stage.formula));
+    let (stage, lines, length) = stage.in_lines();
+    let (dtype, last) = (stage.formula.dtype(), lines.len() - 1);
+    let identity = k.bits(dtype, identity_bits(fold, dtype));
+    if gathers(&stage.formula, last) == 0 && !lines[last].surely_le(&(CHAINS * lanes).into()) {
+        return scan_by_rows(k, &stage, fold, identity, lanes);
+    }
+    sweep(k, &lines, LOOP_CHUNK, lanes, |at, lanes| {
+        k.fold(k.int(0)..k.dim(&length), k.int(1), &[identity.splat(lanes.count)], |step, total| {
+            let point = Point::new(k, &[at, &[step]], last, lanes);
+            let total = combine(fold, total[0], point.evaluate(&stage.formula));
             point.store(&stage.target, total);
-            total
+            vec![total]
         });
     })
+}
+
+/// Where the lines lie side by side, each step goes across many of them, which reads memory in order.
+fn scan_by_rows<'k>(k: &'k Builder, stage: &Stage, fold: Fold, identity: Val<'k>, lanes: usize) -> Dim {
+    let (shape, last) = (&stage.formula.shape, stage.formula.shape.len() - 2);
+    let totals = k.scratch(identity.ty.dtype, MAP_CHUNK);
+    let grid = [&shape[..last], &[div_ceil(&shape[last], MAP_CHUNK)]].concat();
+    k.for_tasks(|task| {
+        let at = coordinates(task, &grid);
+        let first = at[last] * MAP_CHUNK;
+        k.for_each(k.int(0)..k.dim(&shape[last + 1]), |step| {
+            k.for_vectors(first..(first + MAP_CHUNK).min(k.dim(&shape[last])), &shape[last], lanes, |line, live| {
+                let (point, all) = (Point::new(k, &[&at[..last], &[line, step]], last, live), Lanes::all(lanes));
+                let before = totals.load(line - first, all).unless(step.eq(0), identity);
+                let total = combine(fold, before, point.evaluate(&stage.formula));
+                totals.store(line - first, all, total);
+                point.store(&stage.target, total);
+            });
+        });
+    });
+    Dim::product(&grid)
 }
 
 /// Tasks split the columns, so that the updates of one element keep their order.

@@ -14,6 +14,9 @@ use rulec_ir::{Binary, DType, Dim, Dot, Fold, Window};
 
 use super::{Affine, Axis, Formula, Fusion, Kind, Op, Patches, Product, Remap, Right, View, Words, merged};
 
+/// A sum of this many terms fills enough vectors to repay adding up their lanes.
+const LONG_SUM: usize = 64;
+
 /// The order of each operand's axes in the product.
 struct DotAxes {
     /// How many axes stay a batch. Where the rest of the batch shares one right operand, it only adds rows.
@@ -75,7 +78,7 @@ impl Fusion {
 
     pub(super) fn dot(&mut self, dot: &Dot, a: &Formula, b: &Formula, shape: &[Dim]) -> Formula {
         let product = self.contraction(dot, a, b, shape);
-        self.product(product, shape)
+        self.row_sums(&product, shape).unwrap_or_else(|| self.product(product, shape))
     }
 
     /// The product that a dot comes to. It is not a stage yet.
@@ -114,6 +117,27 @@ impl Fusion {
             words,
             row_axes: axes.batch..axes.batch + 1,
         }
+    }
+
+    /// A matrix times one vector, as a sum along each of its lines, if those lie in memory. A tile would have a single
+    /// column, or spend its time packing what it reads once.
+    fn row_sums(&mut self, product: &Product, shape: &[Dim]) -> Option<Formula> {
+        let (Product { batch, rows, depth, columns, left, .. }, right) = (product, product.right_matrix()?);
+        let ([], [rows], [depth], Words::Whole) = (&batch[..], &rows[..], &depth[..], product.words) else {
+            return None;
+        };
+        let is_along_memory = match right.as_view() {
+            _ if *columns == Dim::ONE => left.at.strides[1] == Dim::ONE,
+            view => *rows == Dim::ONE && view?.at.strides[0] == Dim::ONE && !self.is_weights(right),
+        };
+        if !is_along_memory || self.abilities.splits_reductions || !Dim::from(LONG_SUM).surely_le(depth) {
+            return None;
+        }
+        let (sum, right) = (|axis: usize| Axis::new(depth, axis, Dim::ONE), self.settle(right));
+        let left = left.remap(&[Axis::new(rows, 0, Dim::ONE), Axis::repeat(columns), sum(1)].into_iter().collect());
+        let right = right.remap(&[Axis::repeat(rows), Axis::new(columns, 1, Dim::ONE), sum(0)].into_iter().collect());
+        let sums = self.reduce(&Formula::load(left, &right.shape).binary(Binary::Mul, &right), Fold::Sum, 1);
+        Some(self.reshape(&sums, shape))
     }
 
     /// A product for each image and group: its filters are the rows, and its patches the columns.

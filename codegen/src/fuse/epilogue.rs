@@ -3,7 +3,7 @@
 use rulec_ir::Dim;
 
 use super::fusion::MAX_TERMS;
-use super::{Attention, Axis, Fusion, Kind, Op, Product, Remap, Stage, View};
+use super::{Attention, Axis, Fusion, Kind, Op, Product, Remap, Stage, View, typical};
 
 /// No vector of any target has more lanes.
 const MAX_LANES: usize = 16;
@@ -13,12 +13,12 @@ const MAX_LOOKUP_DEPTH: usize = 2;
 
 pub fn merge(fusion: &mut Fusion) {
     // Reductions to one number can run side by side, unless one is finished with the other's result.
-    let shares_launches = fusion.abilities.splits_reductions;
-    let holds_back =
-        |map: &Stage| shares_launches && map.formula.count() == Dim::ONE && map.formula.views().count() > 1;
+    let is_gpu = fusion.abilities.splits_reductions;
+    let holds_back = |map: &Stage| is_gpu && map.formula.count() == Dim::ONE && map.formula.views().count() > 1;
     // Maps join each other first, as a product takes only one.
     merge_with(fusion, |writer, map, read| match &writer.kind {
-        Kind::Map => continue_map(writer, map, read),
+        Kind::Map if is_gpu || !breaks_squares(writer, map, read) => continue_map(writer, map, read),
+        Kind::LayerNorm { .. } if !is_gpu => finish_norm(writer, map, read),
         Kind::Reduce { .. } if !holds_back(map) => finish_reduction(writer, map, read),
         _ => None,
     });
@@ -83,6 +83,29 @@ fn continue_map(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {
     let (writer, map) = align(writer, writer.formula.shape.len(), map, read)?;
     let formula = map.formula.substitute(&Op::Given, &writer.formula);
     (formula.lookup_depth() <= MAX_LOOKUP_DEPTH).then_some(Stage { formula, ..map })
+}
+
+/// Whether `map` transposes what `writer` puts together from short pieces. As one map, they would have no axis that is
+/// long both where it is read and where it is written.
+fn breaks_squares(writer: &Stage, map: &Stage, read: &View) -> bool {
+    let innermost = |stage: &Stage| {
+        let axis = stage.target.at.strides.iter().position(|stride| *stride == Dim::ONE)?;
+        (typical(&stage.formula.shape[axis]) >= MAX_LANES as i64 / 2).then_some(axis)
+    };
+    innermost(map).is_some_and(|axis| read.at.strides[axis] != Dim::ONE)
+        && innermost(writer).is_some()
+        && continue_map(writer, map, read).is_some_and(|joined| innermost(&joined).is_none())
+}
+
+/// A norm works on each row where its result is to lie, so the map must store the same dtype there.
+fn finish_norm(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {
+    let shape = &writer.formula.shape;
+    (is_row_major(writer) && shape.last() != Some(&Dim::ONE) && map.target.dtype == read.dtype).then_some(())?;
+    let (mut writer, map) = align(writer, shape.len(), map, read)?;
+    let Kind::LayerNorm { finish, .. } = &mut writer.kind else { return None };
+    (finish.is_leaf() && map.target.at.strides.last() == Some(&Dim::ONE)).then_some(())?;
+    *finish = map.formula;
+    Some(Stage { target: map.target, ..writer })
 }
 
 fn finish_reduction(writer: &Stage, map: &Stage, read: &View) -> Option<Stage> {

@@ -34,6 +34,8 @@ pub struct Fusion {
     pub(super) in_range: IndexSet<(Formula, Dim)>,
     /// The left operands of block products, and their records.
     pub(super) coded: IndexMap<(Formula, Coding), View>,
+    /// The copies that gathers read in place of views.
+    pub(super) tables: IndexMap<Formula, View>,
     pub(super) abilities: Abilities,
     /// The sizes that the user has called typical.
     pub(super) typical: Bindings,

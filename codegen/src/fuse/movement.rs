@@ -3,11 +3,23 @@
 use rulec_ir::{Binary, Compare, DType, Dim, Fold, Node, Unary};
 
 use super::positions::surely_in_range;
-use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, View};
+use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, View, moved_last, typical};
 use crate::plan::Guard;
 
 /// Filling this many elements costs less than a launch for each border.
 const SMALL_PADDING: usize = 4096;
+
+/// An axis of fewer elements is not worth keeping innermost in memory.
+const FEWEST_INNERMOST: usize = 8;
+
+/// The axis that is innermost in the memory that `x` reads, and its place in `shape`, if a reshape leaves it whole. This
+/// keeps the channels innermost through an upsampling.
+fn kept_innermost(x: &Formula, shape: &[Dim]) -> Option<(usize, usize)> {
+    let from = x.main_view(0..x.shape.len())?.at.strides.iter().position(|stride| *stride == Dim::ONE)?;
+    let (before, size) = (Dim::product(&x.shape[..from]), &x.shape[from]);
+    let to = (0..shape.len()).find(|&to| shape[to] == *size && Dim::product(&shape[..to]) == before)?;
+    Dim::from(FEWEST_INNERMOST).surely_le(size).then_some((from, to))
+}
 
 impl Fusion {
     pub(super) fn broadcast(&mut self, x: &Formula, shape: &[Dim]) -> Formula {
@@ -17,10 +29,14 @@ impl Fusion {
     }
 
     pub(super) fn reshape(&mut self, x: &Formula, shape: &[Dim]) -> Formula {
-        match Remap::reshape(&x.shape, shape, &x.maps()) {
-            Some(remap) => x.remap(&remap),
-            None => Formula::load(View { at: Affine::dense(shape), ..self.copy(x) }, shape),
+        if let Some(remap) = Remap::reshape(&x.shape, shape, &x.maps()) {
+            return x.remap(&remap);
         }
+        let (from, to) = match kept_innermost(x, shape) {
+            Some((from, to)) => (moved_last(x.shape.len(), from), moved_last(shape.len(), to)),
+            None => (Vec::from_iter(0..x.shape.len()), Vec::from_iter(0..shape.len())),
+        };
+        Formula::load(View { at: Affine::dense_in(shape, &to), ..self.copy_in(x, &from) }, shape)
     }
 
     pub(super) fn concat(&mut self, parts: &[&Formula], axis: usize, shape: &[Dim]) -> Formula {
@@ -97,8 +113,13 @@ impl Fusion {
     pub(super) fn index(&mut self, positions: &Formula, size: &Dim, node: &Node) -> Formula {
         self.guard(positions, &-size, size, node);
         let wrapped = positions.binary(Binary::Add, &Formula::uniform(size, &positions.shape));
-        let result =
+        let mut result =
             Formula::apply(Op::Select, DType::I64, &[&positions.compare(Compare::Lt, &Dim::ZERO), &wrapped, positions]);
+        if let Some(size @ 1..) = size.as_usize() {
+            // This changes no position, but shows that what is computed from them needs no second guard.
+            let limit = |value: usize| Formula::leaf(Op::Literal(value as u64), DType::I64, &positions.shape);
+            result = result.binary(Binary::Max, &limit(0)).binary(Binary::Min, &limit(size - 1));
+        }
         self.in_range.insert((result.clone(), size.clone()));
         result
     }
@@ -109,12 +130,27 @@ impl Fusion {
         }
     }
 
+    /// `x` in memory. If as many rows are picked as it has, and their elements lie apart, it is copied first.
+    fn table(&mut self, x: &Formula, axis: usize, picks: &Dim) -> View {
+        let (view, last) = (self.view(x), x.shape.len() - 1);
+        let is_spread = axis + 1 == last && view.at.strides[axis] == Dim::ONE && x.shape[last] != Dim::ONE;
+        if !is_spread || typical(picks) < typical(&x.shape[axis]) || self.is_weights(x) {
+            return view;
+        }
+        let stored = Formula::load(view, &x.shape);
+        if !self.tables.contains_key(&stored) {
+            let copy = self.copy(&stored);
+            self.tables.insert(stored.clone(), copy);
+        }
+        self.tables[&stored].clone()
+    }
+
     pub(super) fn gather(&mut self, x: &Formula, positions: &Formula, axis: usize, node: &Node) -> Formula {
         self.guard_once(positions, &x.shape[axis], node);
         // Positions that are looked up themselves are not looked up again for each element of the rows that they pick.
         let is_repeated = x.count() != x.shape[axis] && positions.lookup_depth() > 1;
         let positions = &if is_repeated { self.settle(positions) } else { positions.clone() };
-        let table = self.view(x);
+        let table = self.table(x, axis, &positions.count());
         let [before, after] = [0..axis, axis + 1..x.shape.len()].map(|axes| Remap::pick(&x.shape, axes).axes);
         let repeated = |axes: &[Axis]| axes.iter().map(|axis| Axis::repeat(&axis.size)).collect::<Vec<_>>();
         let chosen = Remap::pick(&positions.shape, 0..positions.shape.len()).axes;

@@ -1,6 +1,6 @@
 //! The formula for each node's result, and the stages that it needs.
 
-use rulec_ir::{Compare, Core, DType, Dim, Fold, Fused, Node, Tensor, TensorType, refuse};
+use rulec_ir::{Binary, Compare, Core, DType, Dim, Fold, Fused, Node, Tensor, TensorType, Unary, refuse};
 
 use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, moved_last};
 use crate::CodegenError;
@@ -23,6 +23,7 @@ impl Fusion {
         if let Some(fused) = Fused::decode(node.op, &node.attrs) {
             return Ok(match fused {
                 Fused::Softmax => self.normalise(Kind::Softmax, operands[0]),
+                Fused::LogSoftmax => self.log_softmax(operands[0]),
                 Fused::LayerNorm { epsilon } => self.layer_norm(epsilon, operands),
                 Fused::Depthwise(window) => self.depthwise(operands[0], operands[1], &window, &shape[2..]),
                 Fused::NarrowDot { dot, small } => self.narrow_dot(&dot, small, [operands[0], operands[1]], shape),
@@ -143,11 +144,31 @@ impl Fusion {
         Formula::load(result, &x.shape)
     }
 
+    /// A device that shares a reduction among its threads does better with those of the op's body.
+    fn log_softmax(&mut self, x: &Formula) -> Formula {
+        if !self.abilities.splits_reductions {
+            return self.normalise(Kind::LogSoftmax, x);
+        }
+        let (x, last) = (self.settle(x).widened(), x.shape.len() - 1);
+        let mut along_rows = Remap::pick(&x.shape, 0..last);
+        along_rows.axes.push(Axis::repeat(&x.shape[last]));
+        let apply = |op: Op, operands: &[&Formula]| Formula::apply(op, x.dtype(), operands);
+        let lowered = x.binary(Binary::Sub, &self.reduce(&x, Fold::Max, 1).remap(&along_rows));
+        let zero = Formula::leaf(Op::Literal(0), x.dtype(), &x.shape);
+        let is_greatest = Formula::apply(Op::Compare(Compare::Eq), DType::Bool, &[&lowered, &zero]);
+        let others = apply(Op::Select, &[&is_greatest, &zero, &apply(Op::Unary(Unary::Exp), &[&lowered])]);
+        let ties = self.reduce(&is_greatest.cast(DType::I64), Fold::Sum, 1);
+        let ties = ties.binary(Binary::Sub, &Formula::uniform(&Dim::ONE, &ties.shape)).cast(x.dtype());
+        let rest = apply(Op::Unary(Unary::Log1p), &[&ties.binary(Binary::Add, &self.reduce(&others, Fold::Sum, 1))]);
+        lowered.binary(Binary::Sub, &self.settle(&rest).remap(&along_rows))
+    }
+
     fn layer_norm(&mut self, epsilon: f64, operands: &[&Formula]) -> Formula {
         let (x, dtype) = (operands[0], operands[0].widened().dtype());
         let row = &x.shape[x.shape.len() - 1..];
         let [scale, shift] = [1, 2].map(|n| operands[n].cast(dtype).remap(&Remap::broadcast(&operands[n].shape, row)));
-        self.normalise(Kind::LayerNorm { epsilon, scale, shift }, x)
+        let finish = Formula::leaf(Op::Given, dtype, &x.shape);
+        self.normalise(Kind::LayerNorm { epsilon, scale, shift, finish }, x)
     }
 
     pub(super) fn normalise(&mut self, kind: Kind, x: &Formula) -> Formula {

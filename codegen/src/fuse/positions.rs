@@ -32,6 +32,7 @@ pub fn surely_in_range(positions: &Formula, size: &Dim) -> bool {
             (Op::Binary(Binary::Max), [_]) => Some(i64::MAX.into()),
             (Op::Binary(Binary::Max), [a, b]) => Some(a.maximum(b)),
             (Op::Binary(Binary::Add), [a, b]) => Some(*a + *b).filter(cannot_wrap),
+            (Op::Binary(Binary::Mul), [a, b]) => Some(*a * *b).filter(cannot_wrap),
             _ => None,
         };
         ceilings.push(ceiling);

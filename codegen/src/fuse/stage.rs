@@ -41,10 +41,14 @@ pub enum Kind {
         spare: BufferId,
     },
     Softmax,
+    /// Only on a CPU.
+    LogSoftmax,
     LayerNorm {
         epsilon: f64,
         scale: Formula,
         shift: Formula,
+        /// It is given each result. On a GPU it is nothing more.
+        finish: Formula,
     },
     /// The formula is the new rows, over `[samples, heads, tokens, features]`.
     Store(Box<Store>),
@@ -216,7 +220,7 @@ impl Product {
 
 impl Stage {
     fn finish(&self) -> Option<&Formula> {
-        if let Kind::Reduce { finish, .. } = &self.kind { Some(finish) } else { None }
+        if let Kind::Reduce { finish, .. } | Kind::LayerNorm { finish, .. } = &self.kind { Some(finish) } else { None }
     }
 
     pub fn maps(&self) -> Vec<&Affine> {
@@ -226,7 +230,7 @@ impl Stage {
 
     pub fn remap(&self, remap: &Remap) -> Stage {
         let mut stage = Stage { formula: self.formula.remap(remap), target: self.target.remap(remap), ..self.clone() };
-        if let Kind::Reduce { finish, .. } = &mut stage.kind {
+        if let Kind::Reduce { finish, .. } | Kind::LayerNorm { finish, .. } = &mut stage.kind {
             *finish = finish.remap(remap);
         }
         stage
@@ -263,7 +267,9 @@ impl Stage {
         match &self.kind {
             Kind::Reduce { finish, .. } => reads.extend(reads_of(finish)),
             Kind::Scatter { rows, .. } => reads.push((rows, self.formula.shape.last().into_iter().cloned().collect())),
-            Kind::LayerNorm { scale, shift, .. } => reads.extend(reads_of(scale).chain(reads_of(shift))),
+            Kind::LayerNorm { scale, shift, finish, .. } => {
+                reads.extend([scale, shift, finish].into_iter().flat_map(reads_of))
+            }
             Kind::Product(product) => reads.extend(product.reads()),
             Kind::Attention(attention) => {
                 reads.extend(attention.scores.reads().into_iter().chain(reads_of(&attention.logits)));
@@ -276,7 +282,7 @@ impl Stage {
                 reads.extend(store.past.views().map(|view| (view, moved.clone())));
                 reads.extend([&store.kept, &store.dropped].into_iter().flat_map(reads_of));
             }
-            Kind::Map | Kind::Encode(_) | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax => {}
+            Kind::Map | Kind::Encode(_) | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax | Kind::LogSoftmax => {}
         }
         reads
     }
@@ -292,7 +298,7 @@ impl Stage {
         let own = match &self.kind {
             Kind::Map | Kind::Store(_) => Dim::ZERO,
             Kind::Reduce { .. } | Kind::Scan(_) | Kind::Scatter { .. } | Kind::Argsort { .. } => each(1),
-            Kind::Softmax | Kind::Encode(_) => each(5),
+            Kind::Softmax | Kind::LogSoftmax | Kind::Encode(_) => each(5),
             Kind::LayerNorm { .. } => each(8),
             Kind::Product(product) => product.flops(),
             Kind::Attention(attention) => &attention.scores.flops() + &attention.mix.flops(),
@@ -321,6 +327,7 @@ impl Stage {
             Kind::Store(_) => ("store", shape),
             Kind::Encode(_) => ("encode", shape),
             Kind::Softmax => ("softmax", shape),
+            Kind::LogSoftmax => ("log_softmax", shape),
             Kind::LayerNorm { .. } => ("layer_norm", shape),
         };
         let ops: IndexSet<&str> = self.op_names().collect();

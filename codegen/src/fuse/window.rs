@@ -66,7 +66,8 @@ impl Fusion {
     /// `core.windows`, which puts the channels innermost if there are enough of them to fill vectors.
     pub(super) fn channel_windows(&mut self, x: &Formula, sizes: &[usize], window: &Window, shape: &[Dim]) -> Formula {
         let rank = x.shape.len();
-        let few = x.shape[1].surely_le(&FEW_CHANNELS.into());
+        // Four bytes make one word of a product.
+        let few = x.shape[1].surely_le(&FEW_CHANNELS.into()) && x.dtype().size() > 1;
         let order = if few { x.storage_order(rank) } else { [0].into_iter().chain(2..rank).chain([1]).collect() };
         self.windows(x, &order, Fold::Sum, &as_dims(sizes), window, &shape[2..rank])
     }

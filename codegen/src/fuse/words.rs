@@ -4,6 +4,11 @@ use rulec_ir::{Binary, DType, Dim, Dot};
 
 use super::{Affine, Axis, ByteProducts, Formula, Fusion, Op, Remap, View, Words, moved_last, typical};
 
+fn holds_words(a: &Formula, axis: usize) -> bool {
+    let is_innermost = a.main_view(0..a.shape.len()).is_some_and(|view| view.at.strides[axis] == Dim::ONE);
+    is_innermost && a.shape[axis].exact_div(&Words::Bytes.parts().into()).is_some()
+}
+
 impl Fusion {
     /// What the elements of a view lie between, if they are integers.
     pub fn view_bounds(&self, view: &View) -> Option<(i128, i128)> {
@@ -34,8 +39,9 @@ impl Fusion {
         sum: &[usize],
     ) -> (Words, Formula) {
         let whole = || (Words::Whole, a.cast(DType::I32));
-        // A word's parts lie along the longest axis of the sum, which is the channels of a convolution.
-        let Some(&axis) = sum.iter().max_by_key(|&&axis| typical(&a.shape[axis])) else { return whole() };
+        // A word's parts lie along the channels of a convolution: the axis that is innermost in memory, or the longest.
+        let best = sum.iter().max_by_key(|&&axis| (holds_words(a, axis), typical(&a.shape[axis])));
+        let Some(&axis) = best else { return whole() };
         let fills = |size: &Dim, words: Words| size.exact_div(&words.parts().into()).is_some();
         let Some((words, dtype)) = choices.find(|choice| fills(&a.shape[axis], choice.0)) else { return whole() };
         let narrow = a.cast(dtype);

@@ -71,6 +71,7 @@ impl Scheduler<'_> {
         let schedule: fn(&Site, &Stage) -> Grid = match &stage.kind {
             Kind::Map => map::map,
             Kind::Reduce { .. } => reduce::reduce,
+            Kind::LogSoftmax => unreachable!("fusion gives a GPU its reductions"),
             Kind::Softmax => normalise::softmax,
             Kind::LayerNorm { .. } => normalise::layer_norm,
             Kind::Store(_) => store::store,

@@ -105,7 +105,7 @@ pub fn softmax<'k>(site: &Site<'k>, stage: &Stage) -> Grid {
 }
 
 pub fn layer_norm(site: &Site, stage: &Stage) -> Grid {
-    let Kind::LayerNorm { epsilon, scale, shift } = &stage.kind else { unreachable!("the stage is a layer norm") };
+    let Kind::LayerNorm { epsilon, scale, shift, .. } = &stage.kind else { unreachable!("the stage is a layer norm") };
     for_rows(site, stage, |row| {
         let count = site.k.dim(row.length).convert(stage.formula.dtype());
         let rough = row.sum(|value| value) / count;

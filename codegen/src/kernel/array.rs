@@ -7,6 +7,9 @@ use rulec_ir::{DType, Dim};
 use super::{Access, Builder, Expression, Memory, Statement, Val, carrier};
 use crate::plan::{Argument, BufferId};
 
+/// Elements up to this far apart are loaded with all that lies between them, and then shuffled.
+pub const SHORT_STRIDE: i64 = 4;
+
 /// How many elements are handled at once, and which of them exist.
 #[derive(Clone, Copy)]
 pub struct Lanes<'k> {
@@ -25,6 +28,14 @@ impl<'k> Lanes<'k> {
     pub fn first(live: Val<'k>, count: usize) -> Lanes<'k> {
         let live = live.min(count).max(0).convert(DType::I32);
         Lanes { count, mask: Some(live.k.lane_numbers(count).convert(DType::I32).lt(live)) }
+    }
+
+    /// Those from `first` on that lie within an axis of this size. `first` is a multiple of `count`.
+    pub fn within(size: &Dim, first: Val<'k>, count: usize) -> Lanes<'k> {
+        match size.exact_div(&count.into()) {
+            Some(_) => Lanes::all(count),
+            None => Lanes::first(first.k.dim(size) - first, count),
+        }
     }
 
     /// `value` in the lanes that exist, and `filler` in the others.
@@ -94,8 +105,17 @@ impl<'k> Array<'k> {
         self.dtype
     }
 
+    /// An element's position in the whole of its memory.
+    fn placed(self, index: Val<'k>) -> Val<'k> {
+        match self.start {
+            0 => index,
+            start if self.k.in_routine.get() => index + self.k.dim(&start.into()),
+            start => index + start,
+        }
+    }
+
     fn access(self, index: Val<'k>, lanes: Lanes<'k>) -> Access {
-        let index = if self.start == 0 { index } else { index + self.start };
+        let index = self.placed(index);
         Access { memory: self.memory, index: index.register, mask: lanes.mask.map(|mask| mask.register) }
     }
 
@@ -126,12 +146,14 @@ impl<'k> Array<'k> {
             _ if lanes.count == 1 => self.load(index, lanes),
             Some(0) => self.get(index),
             Some(1) => self.load(index, lanes),
-            Some(2) => {
-                let live = lanes.mask.unwrap_or_else(|| k.bits(DType::Bool, 1).splat(lanes.count));
-                let picks = (0..lanes.count).flat_map(|lane| [lane, lanes.count]);
-                let mask = Some(live.shuffle(live.like(0), picks));
-                let both = self.load(index, Lanes { count: 2 * lanes.count, mask });
-                both.shuffle(both, (0..lanes.count).map(|lane| 2 * lane))
+            Some(step @ 2..=SHORT_STRIDE) if step == 2 || !k.is_gpu => {
+                let (step, live) =
+                    (step as usize, lanes.mask.unwrap_or_else(|| k.bits(DType::Bool, 1).splat(lanes.count)));
+                let pick = |at: usize| if at.is_multiple_of(step) { at / step } else { lanes.count }.min(lanes.count);
+                let count = (step * lanes.count).next_power_of_two();
+                let all =
+                    self.load(index, Lanes { count, mask: Some(live.shuffle(live.like(0), (0..count).map(pick))) });
+                all.shuffle(all, (0..lanes.count).map(|lane| step * lane))
             }
             Some(_) => gather(),
             // A broadcast between two symbols usually turns out to be none.
@@ -145,6 +167,6 @@ impl<'k> Array<'k> {
     }
 
     pub fn prefetch(self, index: Val<'k>) {
-        self.k.push(Statement::Prefetch(self.memory, ((index + self.start) * self.dtype.size()).register));
+        self.k.push(Statement::Prefetch(self.memory, (self.placed(index) * self.dtype.size()).register));
     }
 }

@@ -1,7 +1,7 @@
 //! Writes a kernel as its loop nest. It is one recursion with `value`: a value writes its ops to its builder, which
 //! gives values back and makes its own constants with their ops.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use indexmap::IndexSet;
@@ -13,23 +13,46 @@ use crate::plan::Argument;
 /// Keeps the arrays of the scratch memory on cache lines of their own.
 const SCRATCH_ALIGNMENT: usize = 64;
 
+/// What not every target has an instruction for.
+#[derive(Clone, Copy, Default)]
+pub struct Instructions {
+    /// [`Expression::WidenHalf`] and [`Expression::NarrowHalf`].
+    pub converts_halves: bool,
+    /// A multiply-add that rounds once.
+    pub fuses: bool,
+    /// [`Expression::Scale`].
+    pub scales: bool,
+    /// A minimum and a maximum of floats that heed NaN and the sign of 0.
+    pub has_extremes: bool,
+}
+
 pub struct Builder {
-    /// Whether the target has an instruction for [`Expression::WidenHalf`].
-    pub(super) widens_halves: bool,
+    pub(super) instructions: Instructions,
     /// A GPU has no C library, and no access to a vector that is not aligned.
     pub(super) is_gpu: bool,
+    /// Whether a [routine](Builder::routine) is being written.
+    pub(super) in_routine: Cell<bool>,
     /// Its body is the innermost block that is still open.
     kernel: RefCell<Kernel>,
     arguments: RefCell<IndexSet<Argument>>,
 }
 
 impl Builder {
-    pub fn new(widens_halves: bool) -> Builder {
-        Builder { widens_halves, is_gpu: false, kernel: RefCell::default(), arguments: RefCell::default() }
+    pub fn new(instructions: Instructions) -> Builder {
+        Builder {
+            instructions,
+            is_gpu: false,
+            in_routine: Cell::new(false),
+            kernel: RefCell::default(),
+            arguments: RefCell::default(),
+        }
     }
 
     pub fn for_gpu() -> Builder {
-        Builder { is_gpu: true, ..Builder::new(true) }
+        Builder {
+            is_gpu: true,
+            ..Builder::new(Instructions { converts_halves: true, fuses: true, scales: false, has_extremes: true })
+        }
     }
 
     /// The kernel, and the arguments that this use of it takes.
@@ -39,6 +62,14 @@ impl Builder {
 
     pub(super) fn push(&self, statement: Statement) {
         self.kernel.borrow_mut().body.statements.push(statement);
+    }
+
+    pub(super) fn register_count(&self) -> usize {
+        self.kernel.borrow().types.len()
+    }
+
+    pub(super) fn type_of(&self, register: Register) -> Ty {
+        self.kernel.borrow().types[register.index()]
     }
 
     fn register(&self, ty: Ty) -> Val<'_> {
@@ -70,9 +101,9 @@ impl Builder {
         self.bits(DType::I64, value as u64)
     }
 
-    /// A constant if it is fixed, and otherwise an argument.
+    /// A constant if it is fixed, and otherwise an argument. A routine has no constant size but 0 and 1.
     pub fn dim(&self, dim: &Dim) -> Val<'_> {
-        match dim.as_int() {
+        match dim.as_int().filter(|value| !self.in_routine.get() || (0..=1).contains(value)) {
             Some(value) => self.bits(DType::I64, value as u64),
             None => self.parameter(dim),
         }
@@ -112,7 +143,7 @@ impl Builder {
         *used = bytes.next_multiple_of(SCRATCH_ALIGNMENT).max(*used);
     }
 
-    fn block<'k>(&'k self, body: impl FnOnce() -> Vec<Val<'k>>) -> (Block, Vec<Val<'k>>) {
+    pub(super) fn block<'k>(&'k self, body: impl FnOnce() -> Vec<Val<'k>>) -> (Block, Vec<Val<'k>>) {
         let outer = std::mem::take(&mut self.kernel.borrow_mut().body);
         let yields = body();
         let inner = std::mem::replace(&mut self.kernel.borrow_mut().body, outer);

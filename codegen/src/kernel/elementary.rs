@@ -1,9 +1,9 @@
-//! The C library's functions, for a device that has none. They are computed in f64, to a few units in the last place.
-//! It is one recursion with `value`: [`Val::call`] expands a call here, into further calls.
+//! The C library's functions, with no call. They are computed in f64, to a few units in the last place, which takes a
+//! multiply-add that rounds once.
 
 use std::f64::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LN_2, LOG2_E, SQRT_2};
 
-use rulec_ir::DType::{F64, I64, U64};
+use rulec_ir::DType::{F64, I32, I64, U64};
 
 use super::{Function, Val};
 
@@ -35,17 +35,21 @@ const FRAC_2_PI_WORDS: [u64; 20] = [
     0x56033046fc7b6bab,
 ];
 
-/// The operands have one type.
-pub fn call<'k>(name: &str, operands: &[Val<'k>]) -> Val<'k> {
-    let ty = operands[0].ty;
-    let lane = |lane: usize| {
-        let scalars = Vec::from_iter(operands.iter().map(|operand| operand.lane(lane).convert(F64)));
-        scalar(name, scalars[0], scalars[scalars.len() - 1]).convert(ty.dtype)
-    };
-    Val::join(&Vec::from_iter((0..ty.lanes).map(lane)))
+/// The C library's function `name`, of operands with one dtype. A GPU has no library, and a CPU's takes one lane at a
+/// time.
+pub fn call<'k, const N: usize>(name: &'static str, operands: [Val<'k>; N]) -> Val<'k> {
+    let (k, dtype, lanes) = (operands[0].k, operands[0].ty.dtype, operands[0].ty.lanes.max(operands[N - 1].ty.lanes));
+    let of = |[x, y]: [Val<'k>; 2]| compute(name, x.convert(F64), y.convert(F64)).convert(dtype);
+    let pair = [operands[0], operands[N - 1]].map(|operand| operand.splat(lanes));
+    if k.is_gpu {
+        return Val::join(&Vec::from_iter((0..lanes).map(|lane| of(pair.map(|operand| operand.lane(lane))))));
+    }
+    // These two are long loops here.
+    let is_quicker = k.instructions.fuses && !matches!(name, "fmod" | "erf");
+    if is_quicker { of(pair) } else { Val::call(Function::Library(name), operands) }
 }
 
-fn scalar<'k>(name: &str, x: Val<'k>, y: Val<'k>) -> Val<'k> {
+fn compute<'k>(name: &str, x: Val<'k>, y: Val<'k>) -> Val<'k> {
     let (size, one) = (abs(x), x.like(1.0));
     let odd = |value: Val<'k>| Val::call(Function::CopySign, [value, x]);
     let half_exp = || exp(size, x.like(0.0), -1);
@@ -94,6 +98,12 @@ fn round(x: Val<'_>) -> Val<'_> {
     Val::call(Function::Round, [x])
 }
 
+/// A whole number below 2^51 as an integer. Few CPUs convert such vectors.
+fn as_integer(whole: Val<'_>) -> Val<'_> {
+    let rounder = whole.like(1.5 * 2f64.powi(52));
+    (whole + rounder).bitcast(I64) - rounder.bitcast(I64)
+}
+
 fn is_finite(x: Val<'_>) -> Val<'_> {
     abs(x).lt(f64::INFINITY)
 }
@@ -132,12 +142,12 @@ fn exp_parts(x: Val<'_>) -> [Val<'_>; 3] {
 fn exp<'k>(x: Val<'k>, small: Val<'k>, power: i32) -> Val<'k> {
     let [whole, rest, tail] = exp_parts(x);
     let (head, small) = (rest + 1.0, whole.mul_add(-LN_2_REST, small));
-    scale(head + small.mul_add(head + tail, rest - (head - 1.0) + tail), whole.convert(I64) + power)
+    scale(head + small.mul_add(head + tail, rest - (head - 1.0) + tail), as_integer(whole) + power)
 }
 
 fn expm1(x: Val<'_>) -> Val<'_> {
     let [whole, rest, tail] = exp_parts(x);
-    let power = scale(x.like(1.0), whole.convert(I64));
+    let power = scale(x.like(1.0), as_integer(whole));
     power.mul_add(rest + (whole * -LN_2_REST).mul_add(rest + 1.0, tail), power - 1.0)
 }
 
@@ -152,7 +162,8 @@ fn log(x: Val<'_>) -> (Val<'_>, Val<'_>) {
     let tiny = x.lt(f64::MIN_POSITIVE);
     let bits = x.unless(tiny, x * 2f64.powi(54)).bitcast(I64);
     let power = (bits - x.like(SQRT_2 / 2.0).bitcast(I64)) >> 52;
-    let (near_one, power) = ((bits - (power << 52)).bitcast(F64), power.unless(tiny, power - 54).convert(F64));
+    let (near_one, power) = ((bits - (power << 52)).bitcast(F64), power.unless(tiny, power - 54));
+    let power = power.convert(I32).convert(F64);
 
     // log(m) = 2 atanh((m - 1) / (m + 1))
     let (above, below) = (near_one - 1.0, near_one + 1.0);
@@ -222,12 +233,12 @@ fn atan(x: Val<'_>) -> Val<'_> {
 
 /// `x` is not negative.
 fn sine_and_cosine(x: Val<'_>) -> (Val<'_>, Val<'_>) {
-    let near = || {
-        let turns = round(x * FRAC_2_PI);
-        let parts = [FRAC_PI_2].into_iter().chain(FRAC_PI_2_RESTS);
-        vec![turns.convert(I64), parts.fold(x, |rest, part| turns.mul_add(-part, rest))]
-    };
-    let reduced = x.k.choose(x.gt(1e9) & is_finite(x), || quarter_turns(x), near);
+    let turns = round(x * FRAC_2_PI);
+    let parts = [FRAC_PI_2].into_iter().chain(FRAC_PI_2_RESTS);
+    let near = vec![as_integer(turns), parts.fold(x, |rest, part| turns.mul_add(-part, rest))];
+    let is_far = x.gt(1e9) & is_finite(x);
+    let mixed = || quarter_turns(x).into_iter().zip(&near).map(|(far, &near)| is_far.select(far, near)).collect();
+    let reduced = x.k.choose(is_far.any(), mixed, || near.clone());
     let (turns, rest) = (reduced[0], reduced[1]);
     let [cosine, sine] = [0, 1].map(|odd| series(rest * rest, 10, |n| (-1f64).powi(n) / factorial(2 * n + odd)));
     let (sine, swapped) = (sine * rest, (turns & 1).eq(1));

@@ -8,7 +8,9 @@ use super::{Expression, Function, Val};
 pub fn widen(value: Val<'_>, dtype: DType) -> Val<'_> {
     match dtype {
         BF16 => (value.convert(U32) << 16).bitcast(F32),
-        F16 if value.k.widens_halves => value.k.define(F32, value.ty.lanes, Expression::WidenHalf(value.register)),
+        F16 if value.k.instructions.converts_halves => {
+            value.k.define(F32, value.ty.lanes, Expression::WidenHalf(value.register))
+        }
         F16 => {
             let bits = value.convert(U32);
             let magnitude = bits & 0x7fff;
@@ -27,7 +29,7 @@ pub fn narrow(value: Val<'_>, dtype: DType) -> Val<'_> {
         return value.convert(dtype);
     }
     let single = if value.ty.dtype == F32 { value } else { round_to_odd(value.convert(F64)) };
-    if dtype == F16 && value.k.is_gpu {
+    if dtype == F16 && value.k.instructions.converts_halves {
         return value.k.define(U16, value.ty.lanes, Expression::NarrowHalf(single.register));
     }
     let bits = single.bitcast(U32);

@@ -5,22 +5,28 @@
 mod array;
 mod builder;
 mod elementary;
+mod family;
 mod half;
 mod point;
 mod polynomial;
+mod routine;
 mod semantics;
 mod simt;
 mod store;
 mod value;
+mod walk;
+
+use std::sync::Arc;
 
 use rulec_ir::{Compare, DType};
 
-pub use array::{Array, Lanes};
-pub use builder::Builder;
+pub use array::{Array, Lanes, SHORT_STRIDE};
+pub use builder::{Builder, Instructions};
+pub use family::{Member, families};
 pub use half::{narrow, widen};
-pub use point::{Loaded, Point, coordinates};
+pub use point::{Loaded, Point, coordinates, for_positions};
 pub use polynomial::decay;
-pub use semantics::{combine, fold_lanes, greater, sum_dtype, unary};
+pub use semantics::{SHORT_SUM, combine, fold_lanes, greater, sum_dtype, unary};
 pub use simt::WARP;
 pub use value::Val;
 
@@ -116,7 +122,11 @@ pub enum Expression {
     Call(Function, Vec<Register>),
     /// As `core.cast`, but never to bool.
     Convert(Register),
-    /// An f32 as an `i32`, rounded towards 0. It must be in range.
+    /// A float times 2 to the power of an `i32`.
+    Scale(Register, Register),
+    /// Whether any lane of a vector of bools is true.
+    Any(Register),
+    /// A float as a signed integer, rounded towards 0. The result must not be used unless it is in range.
     Truncate(Register),
     /// The f32 that has the value of the f16 with these bits.
     WidenHalf(Register),
@@ -226,6 +236,13 @@ pub struct Loop {
     pub body: Block,
 }
 
+/// An argument of a routine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Passed {
+    Scalar(Register),
+    Address(Memory),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Statement {
     Let(Register, Expression),
@@ -233,6 +250,8 @@ pub enum Statement {
     /// Asks for the byte at this offset to be brought near. It need not exist.
     Prefetch(Memory, Register),
     Simt(Effect),
+    /// Runs a routine, which is a kernel with no tasks. It has the caller's scratch memory, and these arguments.
+    Call(Arc<Kernel>, Vec<Passed>),
     Loop(Loop),
     If {
         condition: Register,

@@ -1,6 +1,8 @@
 //! Evaluates a fused formula at one point of its iteration space, for a vector of neighbours at once.
 
-use rulec_ir::{Binary, DType, Dim, Fold};
+use std::ops::Range;
+
+use rulec_ir::{Binary, DType, Dim, Fold, Tensor, Unary};
 
 use super::half::{narrow, widen};
 use super::semantics::{binary, combine, unary};
@@ -15,6 +17,23 @@ pub fn coordinates<'k>(mut position: Val<'k>, shape: &[Dim]) -> Vec<Val<'k>> {
         coordinates[0] = position;
     }
     coordinates
+}
+
+/// Gives `body` each row-major position of a range, and its coordinates. Only the first's take divisions.
+pub fn for_positions<'k>(positions: Range<Val<'k>>, shape: &[Dim], body: impl FnOnce(Val<'k>, &[Val<'k>])) {
+    let (k, first) = (positions.start.k, coordinates(positions.start, shape));
+    k.fold(positions, k.int(1), &first, |position, at| {
+        body(position, at);
+        let (mut next, mut carry) = (at.to_vec(), k.int(1));
+        for (axis, size) in shape.iter().enumerate().rev() {
+            next[axis] = at[axis] + carry;
+            if axis > 0 {
+                let wraps = next[axis].eq(k.dim(size));
+                (next[axis], carry) = (next[axis].unless(wraps, 0), wraps.convert(DType::I64));
+            }
+        }
+        next
+    });
 }
 
 /// The plain loads of a formula at one point, in order. Asking for them early hides the wait for memory.
@@ -124,6 +143,11 @@ impl<'k> Point<'k> {
         self.store_shifted(view, self.k.int(0), value);
     }
 
+    /// Asks for the first lane's element of `view` to be brought near. It need not exist.
+    pub fn prefetch(&self, view: &View) {
+        self.array(view).prefetch(self.index(&view.at));
+    }
+
     /// A scalar if it is the same in every lane.
     pub fn evaluate(&self, formula: &Formula) -> Val<'k> {
         self.values(formula, &[], None)[formula.terms().len() - 1]
@@ -182,11 +206,15 @@ impl<'k> Point<'k> {
     }
 }
 
-/// Squares and cubes, which norms and GELU are written with, need no call.
+/// Squares, cubes and roots, which norms and GELU are written with, need no logarithm. Half floats have them in f32.
 fn small_power<'k>(base: Val<'k>, exponent: &Op, dtype: DType) -> Option<Val<'k>> {
-    match (exponent, dtype) {
-        (&Op::Literal(bits), DType::F32) if bits == 2f32.to_bits().into() => Some(base * base),
-        (&Op::Literal(bits), DType::F32) if bits == 3f32.to_bits().into() => Some(base * base * base),
+    let &Op::Literal(bits) = exponent else { return None };
+    let exponent = Tensor::from_bytes(dtype, vec![], bits.to_le_bytes()[..dtype.size()].to_vec().into()).ok()?;
+    match exponent.to_f64s().ok().filter(|_| dtype.is_float())?[..] {
+        [2.0] => Some(base * base),
+        [3.0] if dtype != DType::F64 => Some(base * base * base),
+        // A power is positive at -0 and at -∞, unlike a root.
+        [0.5] => Some((unary(Unary::Sqrt, base) + 0.0).unless(base.eq(f64::NEG_INFINITY), f64::INFINITY)),
         _ => None,
     }
 }

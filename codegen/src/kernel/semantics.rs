@@ -2,10 +2,10 @@
 
 use rulec_ir::{Binary, DType, Dim, Fold, Unary};
 
-use super::{Function, Val, polynomial};
+use super::{Function, Val, elementary, polynomial};
 
 /// The most f32 terms that one thread sums in f32. Equal terms round one way, so the error grows with their number.
-const SHORT_SUM: usize = 2048;
+pub const SHORT_SUM: usize = 2048;
 
 /// The dtype in which some threads are to add up `count` terms between them.
 pub fn sum_dtype(dtype: DType, count: &Dim, threads: usize) -> DType {
@@ -25,10 +25,12 @@ pub fn unary(op: Unary, x: Val<'_>) -> Val<'_> {
         (Unary::Sqrt, _) => call(Function::Sqrt),
         (Unary::Exp, DType::F32) => polynomial::exp(x),
         (Unary::Log1p, DType::F32) if !x.k.is_gpu => polynomial::log1p(x),
+        (Unary::Log, DType::F32) if !x.k.is_gpu => polynomial::log(x),
+        (Unary::Sin | Unary::Cos | Unary::Tan, DType::F32) if !x.k.is_gpu => polynomial::circular(op.name(), x),
         (Unary::Erf, DType::F32) => polynomial::erf(x),
         (Unary::Tanh, DType::F32) => polynomial::tanh(x),
         // The rest have the names of their C functions.
-        _ => call(Function::Library(op.name())),
+        _ => elementary::call(op.name(), [x]),
     }
 }
 
@@ -39,8 +41,9 @@ pub fn binary<'k>(op: Binary, a: Val<'k>, b: Val<'k>) -> Val<'k> {
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div if float => a / b,
-        Binary::Rem if float => Val::call(Function::Library("fmod"), [a, b]),
-        Binary::Pow if float => Val::call(Function::Library("pow"), [a, b]),
+        Binary::Rem if float => elementary::call("fmod", [a, b]),
+        Binary::Pow if a.ty.dtype == DType::F32 && !a.k.is_gpu => polynomial::pow(a, b),
+        Binary::Pow if float => elementary::call("pow", [a, b]),
         Binary::Div => (a / safe_divisor(b)).unless(is_minus_one(b), -a).unless(b.eq(0), 0),
         Binary::Rem => a % safe_divisor(b),
         Binary::Pow => integer_power(a, b),
@@ -86,12 +89,25 @@ pub fn combine<'k>(fold: Fold, a: Val<'k>, b: Val<'k>) -> Val<'k> {
     let op = match (fold, a.ty.dtype) {
         (Fold::Sum | Fold::Max, DType::Bool) => Binary::Or,
         (Fold::Prod | Fold::Min, DType::Bool) => Binary::And,
+        (Fold::Min | Fold::Max, DType::F32 | DType::F64) if !a.k.instructions.has_extremes => {
+            return extreme(fold, a, b);
+        }
         (Fold::Sum, _) => Binary::Add,
         (Fold::Prod, _) => Binary::Mul,
         (Fold::Min, _) => Binary::Min,
         (Fold::Max, _) => Binary::Max,
     };
     binary(op, a, b)
+}
+
+/// Comparing both ways round gives the same number twice, unless one is NaN or they are zeros of both signs. Joining
+/// the bits then keeps the NaN, and the right sign. It takes half the time of LLVM's own way.
+fn extreme<'k>(fold: Fold, a: Val<'k>, b: Val<'k>) -> Val<'k> {
+    let (float, bits) = (a.ty.dtype, if a.ty.dtype == DType::F32 { DType::I32 } else { DType::I64 });
+    let pick = |a: Val<'k>, b: Val<'k>| if fold == Fold::Min { a.lt(b) } else { a.gt(b) }.select(a, b).bitcast(bits);
+    let (first, second) = (pick(a, b), pick(b, a));
+    let unsigned = a.k.bits(bits, u64::MAX >> (65 - bits.bits()));
+    if fold == Fold::Min { first | second } else { (first & second) | ((first | second) & unsigned) }.bitcast(float)
 }
 
 /// A softmax's maximum. It passes over a NaN, which reaches every result through the sum anyway.

@@ -1,12 +1,12 @@
 //! Values of a kernel under construction, with arithmetic operators. A scalar meets a vector as its splat.
 //!
-//! It is one recursion with `builder`, which defines each value, and with `elementary`, which expands calls on a GPU.
+//! It is one recursion with `builder`, which defines each value.
 
 use std::ops;
 
 use rulec_ir::{Compare, DType};
 
-use super::{Arithmetic, Builder, Expression, Function, Register, Ty, elementary};
+use super::{Arithmetic, Builder, Expression, Function, Register, Ty};
 use crate::fuse::Words;
 
 #[derive(Clone, Copy)]
@@ -79,9 +79,6 @@ impl<'k> Val<'k> {
 
     pub fn call<const N: usize>(function: Function, operands: [Val<'k>; N]) -> Val<'k> {
         let (registers, lanes) = aligned(operands);
-        if let (Function::Library(name), true) = (function, operands[0].k.is_gpu) {
-            return elementary::call(name, &operands.map(|operand| operand.splat(lanes)));
-        }
         operands[0].k.define(operands[0].ty.dtype, lanes, Expression::Call(function, registers.into()))
     }
 
@@ -165,6 +162,11 @@ impl<'k> Val<'k> {
         !self.eq(self)
     }
 
+    /// A scalar: whether this condition holds in any lane.
+    pub fn any(self) -> Val<'k> {
+        if self.ty.lanes == 1 { self } else { self.k.define(DType::Bool, 1, Expression::Any(self.register)) }
+    }
+
     pub fn select(self, then: Val<'k>, otherwise: Val<'k>) -> Val<'k> {
         let ([condition, a, b], lanes) = aligned([self, then, otherwise]);
         self.k.define(then.ty.dtype, lanes, Expression::Select(condition, a, b))
@@ -186,6 +188,11 @@ impl<'k> Val<'k> {
                 let raised = number.gt(least).select(number, self.like(least));
                 let clamped = raised.lt(most).select(raised, self.like(most));
                 self.k.define(DType::I32, self.ty.lanes, Expression::Truncate(clamped.register)).convert(to)
+            }
+            DType::I32 | DType::I64 if self.ty.dtype.is_float() && self.ty.lanes > 1 && !self.k.is_gpu => {
+                let (limit, least) = (2f64.powi(to.bits() as i32 - 1), self.k.bits(to, 1 << (to.bits() - 1)));
+                let inside = self.k.define(to, self.ty.lanes, Expression::Truncate(self.register));
+                inside.unless(!self.lt(limit), !least).unless(self.lt(-limit), least).unless(self.is_nan(), 0)
             }
             _ => self.k.define(to, self.ty.lanes, Expression::Convert(self.register)),
         }

@@ -101,6 +101,14 @@ impl<'c> Translator<'_, 'c> {
             },
             Expression::Call(function, ref operands) => self.function(function, operands, ty)?,
             Expression::Convert(value) => self.convert(value, ty)?,
+            Expression::Scale(value, power) => {
+                let (value, power) = (self.value(value), self.value(power));
+                present(self.intrinsic("llvm.ldexp", &[result, power.get_type()], &[value, power])?)?
+            }
+            Expression::Any(flags) => {
+                let flags = self.value(flags);
+                present(self.intrinsic("llvm.vector.reduce.or", &[flags.get_type()], &[flags])?)?
+            }
             Expression::Truncate(value) => builder.build_cast(Opcode::FPToSI, self.value(value), result, "")?,
             Expression::WidenHalf(bits) => {
                 let halves = builder.build_bit_cast(self.value(bits), self.half_type(ty.lanes), "")?;
@@ -199,7 +207,7 @@ impl<'c> Translator<'_, 'c> {
         present(self.intrinsic(name, &[self.llvm_type(ty)], &operands)?)
     }
 
-    /// One call for each lane.
+    /// A loop with one call for each lane.
     fn library_call(&self, name: &str, operands: &[Value<'c>], ty: Ty) -> Built<Value<'c>> {
         let name = if ty.dtype == DType::F32 { format!("{name}f") } else { name.to_string() };
         let function = self.module.get_function(&name).unwrap_or_else(|| {
@@ -208,11 +216,30 @@ impl<'c> Translator<'_, 'c> {
                 self.module.add_function(&name, scalar.fn_type(&vec![scalar.into(); operands.len()], false), None);
             // LLVM would otherwise swap it for relatives, such as `exp10`, that not every C library has.
             function.add_attribute(AttributeLoc::Function, flag(self.context, "nobuiltin"));
+            // So a loop that seldom calls it keeps its values in registers.
+            function.add_attribute(AttributeLoc::Function, flag(self.context, "cold"));
             function
         });
-        self.lane_by_lane(ty, |lane| {
-            let scalars = operands.iter().map(|&operand| self.lane_of(operand, lane));
-            present(self.call(function, &scalars.collect::<Built<Vec<_>>>()?)?)
-        })
+        if ty.lanes == 1 {
+            return present(self.call(function, operands)?);
+        }
+        let (builder, [body, exit]) = (&self.builder, self.new_blocks());
+        let before = builder.get_insert_block().ok_or("the builder is not positioned")?;
+        builder.build_unconditional_branch(body)?;
+        builder.position_at_end(body);
+        let (counter, so_far) =
+            (builder.build_phi(self.context.i32_type(), "")?, builder.build_phi(self.llvm_type(ty), "")?);
+        let lane = counter.as_basic_value().into_int_value();
+        let scalars =
+            operands.iter().map(|operand| Ok(builder.build_extract_element(operand.into_vector_value(), lane, "")?));
+        let scalar = present(self.call(function, &scalars.collect::<Built<Vec<_>>>()?)?)?;
+        let results = builder.build_insert_element(so_far.as_basic_value().into_vector_value(), scalar, lane, "")?;
+        let next = builder.build_int_add(lane, self.lane(1), "")?;
+        counter.add_incoming(&[(&self.lane(0), before), (&next, body)]);
+        so_far.add_incoming(&[(&operands[0], before), (&results, body)]);
+        let more = builder.build_int_compare(IntPredicate::ULT, next, self.lane(ty.lanes), "")?;
+        builder.build_conditional_branch(more, body, exit)?;
+        builder.position_at_end(exit);
+        Ok(results.into())
     }
 }

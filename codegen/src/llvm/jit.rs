@@ -1,4 +1,4 @@
-//! Loads an object file through LLJIT, for which inkwell has no wrapper.
+//! Loads object files through LLJIT, for which inkwell has no wrapper.
 
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
@@ -39,18 +39,33 @@ unsafe fn check(error: LLVMErrorRef) -> Result<(), CodegenError> {
     }
 }
 
+/// The objects one after the other, each behind its length.
+pub(super) fn bundled(objects: &[Vec<u8>]) -> Vec<u8> {
+    objects.iter().flat_map(|object| [&(object.len() as u64).to_le_bytes()[..], object].concat()).collect()
+}
+
+/// The first object of a bundle, and the bundle of the others.
+fn first_object(bundle: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bundle.split_first_chunk()?;
+    rest.split_at_checked(usize::try_from(u64::from_le_bytes(*length)).ok()?)
+}
+
 impl MachineCode {
-    /// Loads an object that [`Kernels::emit`] made of `kernels` kernels, for a target that this machine can run.
-    pub fn load(object: &[u8], kernels: usize) -> Result<MachineCode, CodegenError> {
+    /// Loads what [`Kernels::bundle`] made of `kernels` kernels, for a target that this machine can run.
+    pub fn load(mut bundle: &[u8], kernels: usize) -> Result<MachineCode, CodegenError> {
         initialize();
         let mut jit = null_mut();
         // SAFETY: a null builder asks for the defaults.
         unsafe { check(LLVMOrcCreateLLJIT(&mut jit, null_mut()))? };
         let mut code = MachineCode { jit, entries: vec![] };
-        // SAFETY: `jit` is live, and takes ownership of the buffer, which is a copy.
-        unsafe {
-            let buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(object.as_ptr().cast(), object.len(), c"".as_ptr());
-            check(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), buffer))?;
+        while let Some((object, rest)) = first_object(bundle) {
+            // SAFETY: `jit` is live, and takes ownership of the buffer, which is a copy.
+            unsafe {
+                let copy =
+                    LLVMCreateMemoryBufferWithMemoryRangeCopy(object.as_ptr().cast(), object.len(), c"".as_ptr());
+                check(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), copy))?;
+            }
+            bundle = rest;
         }
         for kernel in 0..kernels {
             let (name, mut address) = (CString::new(Kernels::symbol(kernel)).map_err(failure)?, 0);

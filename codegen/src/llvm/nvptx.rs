@@ -39,7 +39,7 @@ impl Kernels {
         shared.set_alignment(MAX_ALIGNMENT as u32);
         for (number, kernel) in self.0.iter().enumerate() {
             let function = declare(&context, &module, &Kernels::symbol(number), kernel);
-            statement::define(&context, &module, function, kernel).map_err(failure)?;
+            statement::define(&context, &module, function, kernel, &Default::default()).map_err(failure)?;
         }
         module.verify().map_err(failure)?;
         // Vectors are only for memory accesses.

@@ -1,5 +1,6 @@
 //! A kernel's control flow and memory accesses in LLVM IR.
 
+use indexmap::IndexSet;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::Builder;
@@ -11,8 +12,9 @@ use inkwell::types::{AsTypeRef, BasicTypeEnum};
 use inkwell::values::{AsValueRef, BasicValue, BasicValueEnum, FunctionValue, InstructionValue, PhiValue};
 use inkwell::{AddressSpace, IntPredicate};
 use rulec_ir::DType;
+use rustc_hash::FxBuildHasher;
 
-use crate::kernel::{Access, Block, Kernel, Loop, Memory, Register, Statement, Ty};
+use crate::kernel::{Access, Block, Kernel, Loop, Memory, Passed, Register, Statement, Ty};
 
 pub(super) type Built<T> = Result<T, Box<dyn std::error::Error>>;
 pub(super) type Value<'c> = BasicValueEnum<'c>;
@@ -34,15 +36,38 @@ pub(super) struct Translator<'a, 'c> {
     entry: Builder<'c>,
     pub function: FunctionValue<'c>,
     pub kernel: &'a Kernel,
+    routines: &'a Routines<'a>,
     values: Vec<Option<Value<'c>>>,
 }
 
-pub(super) fn translate<'c>(context: &'c Context, module: &Module<'c>, name: &str, kernel: &Kernel) -> Built<()> {
-    let (pointer, int) = (context.ptr_type(AddressSpace::default()).into(), context.i64_type().into());
-    let function = module.add_function(name, context.void_type().fn_type(&[pointer, int, int, pointer], false), None);
-    function.add_attribute(AttributeLoc::Function, flag(context, "nounwind"));
-    function.add_attribute(AttributeLoc::Param(Parameter::Scratch as u32), flag(context, "noalias"));
-    define(context, module, function, kernel)
+/// The routines that some kernels call. Each has a symbol by its number.
+pub(super) type Routines<'a> = IndexSet<&'a Kernel, FxBuildHasher>;
+
+pub(super) fn routine_symbol(number: usize) -> String {
+    format!("routine{number}")
+}
+
+/// The function of this name, which has the parameters of an [`Entry`](crate::Entry).
+fn declare<'c>(context: &'c Context, module: &Module<'c>, name: &str) -> FunctionValue<'c> {
+    module.get_function(name).unwrap_or_else(|| {
+        let (pointer, int) = (context.ptr_type(AddressSpace::default()).into(), context.i64_type().into());
+        let function =
+            module.add_function(name, context.void_type().fn_type(&[pointer, int, int, pointer], false), None);
+        function.add_attribute(AttributeLoc::Function, flag(context, "nounwind"));
+        function.add_attribute(AttributeLoc::Param(Parameter::Scratch as u32), flag(context, "noalias"));
+        function
+    })
+}
+
+pub(super) fn translate<'c>(
+    context: &'c Context,
+    module: &Module<'c>,
+    name: &str,
+    kernel: &Kernel,
+    routines: &Routines,
+) -> Built<FunctionValue<'c>> {
+    let function = declare(context, module, name);
+    define(context, module, function, kernel, routines).map(|()| function)
 }
 
 pub(super) fn define<'c>(
@@ -50,13 +75,14 @@ pub(super) fn define<'c>(
     module: &Module<'c>,
     function: FunctionValue<'c>,
     kernel: &Kernel,
+    routines: &Routines,
 ) -> Built<()> {
     let (entry, builder) = (context.create_builder(), context.create_builder());
     entry.position_at_end(context.append_basic_block(function, ""));
     let body = context.append_basic_block(function, "");
     builder.position_at_end(body);
     let values = vec![None; kernel.types.len()];
-    let mut translator = Translator { context, module, builder, entry, function, kernel, values };
+    let mut translator = Translator { context, module, builder, entry, function, kernel, routines, values };
     translator.block(&kernel.body)?;
     translator.builder.build_return(None)?;
     translator.entry.build_unconditional_branch(body)?;
@@ -99,14 +125,36 @@ impl<'c> Translator<'_, 'c> {
         Ok(self.builder.build_call(function, &operands, "")?.try_as_basic_value().basic())
     }
 
-    fn address(&self, memory: Memory, dtype: DType, index: Register) -> Built<Value<'c>> {
-        let base = match memory {
+    fn start_of(&self, memory: Memory) -> Built<Value<'c>> {
+        match memory {
             Memory::Argument(position) => {
-                self.argument(position, self.context.ptr_type(AddressSpace::default()).into())?
+                self.argument(position, self.context.ptr_type(AddressSpace::default()).into())
             }
-            Memory::Scratch => self.parameter(Parameter::Scratch),
-        };
-        Ok(offset(&self.builder, self.llvm_type(Ty { dtype, lanes: 1 }), base, self.value(index)))
+            Memory::Scratch => Ok(self.parameter(Parameter::Scratch)),
+        }
+    }
+
+    fn address(&self, memory: Memory, dtype: DType, index: Register) -> Built<Value<'c>> {
+        Ok(offset(&self.builder, self.llvm_type(Ty { dtype, lanes: 1 }), self.start_of(memory)?, self.value(index)))
+    }
+
+    /// Its arguments lie on the stack, as a launch's do in the runtime's memory.
+    fn call_routine(&self, routine: &Kernel, passed: &[Passed]) -> Built<()> {
+        let int = self.context.i64_type();
+        let arguments = self.entry.build_alloca(int.array_type(passed.len() as u32), "")?.into();
+        for (position, &each) in passed.iter().enumerate() {
+            let value = match each {
+                Passed::Scalar(register) if self.ty(register).lanes == 1 => self.value(register),
+                Passed::Scalar(_) => return Err("a routine is passed a vector".into()),
+                Passed::Address(memory) => self.start_of(memory)?,
+            };
+            let place = offset(&self.builder, int.into(), arguments, int.const_int(position as u64, false).into());
+            self.builder.build_store(place.into_pointer_value(), value)?;
+        }
+        let name = routine_symbol(self.routines.get_index_of(routine).ok_or("a routine is not listed")?);
+        let operands =
+            [arguments, int.get_poison().into(), int.get_poison().into(), self.parameter(Parameter::Scratch)];
+        self.call(declare(self.context, self.module, &name), &operands).map(drop)
     }
 
     /// The mask of an access that needs an intrinsic.
@@ -151,6 +199,7 @@ impl<'c> Translator<'_, 'c> {
                     self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, read, second_level, data])?;
                 }
                 Statement::Simt(effect) => self.effect(effect)?,
+                Statement::Call(routine, passed) => self.call_routine(routine, passed)?,
                 Statement::Loop(repeat) => self.repeat(repeat)?,
                 Statement::If { condition, arms, results } => self.branch(*condition, arms, results)?,
             }
@@ -158,7 +207,7 @@ impl<'c> Translator<'_, 'c> {
         Ok(())
     }
 
-    fn new_blocks<const N: usize>(&self) -> [BasicBlock<'c>; N] {
+    pub fn new_blocks<const N: usize>(&self) -> [BasicBlock<'c>; N] {
         std::array::from_fn(|_| self.context.append_basic_block(self.function, ""))
     }
 

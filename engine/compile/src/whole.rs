@@ -40,10 +40,11 @@ pub fn compile_whole(
     for (graph, inherited) in &lowered.blocks {
         blocks.push_mut(schedule(library, graph, passes, target)?).plan.facts.drain(..*inherited);
     }
-    let mut compiled = match lowered.flow {
+    let linked = match lowered.flow {
         Some(flow) => link(blocks, flow, lowered.ports),
         None => blocks.remove(0),
     };
+    let mut compiled = linked.with_families();
     let plan = &mut compiled.plan;
     // The declared shapes bind the symbols, but the kernels rely on the plan's own spellings.
     for (port, input) in plan.inputs.iter_mut().zip(&original.inputs) {

@@ -165,7 +165,7 @@ impl Devices {
         match self.get(name)? {
             Device::Plugin(unit) => Ok(unit.load(rulec_compile::offload(library, graph)?)?),
             Device::Compiling(target, loader) => {
-                let compiled = rulec_compile::schedule(library, graph, &self.passes, &target)?;
+                let compiled = rulec_compile::schedule(library, graph, &self.passes, &target)?.with_families();
                 let object = self.keeping.object(&compiled.kernels, &target, &|| target.object(&compiled.kernels))?;
                 self.load_on(&*loader, Image::new(object, compiled), pool)
             }

@@ -190,19 +190,33 @@ pub enum Core {
 pub enum Fused {
     /// `(x)`: along the last axis.
     Softmax,
+    LogSoftmax,
     /// `(x, scale, shift)`: `(x - mean) / sqrt(variance + epsilon) * scale + shift` along the last axis.
     /// `scale` and `shift` are vectors of that length.
-    LayerNorm { epsilon: f64 },
+    LayerNorm {
+        epsilon: f64,
+    },
     /// `(x)`: `[batch, channels, space..]` as `[batch, channels, pixels.., sizes..]`, padded with zeros.
-    Windows { sizes: Vec<usize>, window: Window },
+    Windows {
+        sizes: Vec<usize>,
+        window: Window,
+    },
     /// `(x, w)`: a convolution in which each channel has a filter of its own.
     Depthwise(Window),
     /// `(a, b)`: u8 or i16 times i8 or i16, summed in i32. If it is `small`, `b` is held within ±64.
-    NarrowDot { dot: Dot, small: bool },
+    NarrowDot {
+        dot: Dot,
+        small: bool,
+    },
     /// `(q, k, v, factor?, cap?, bias?, shown?, fill?, first?, end?)`: a softmax of each query's scores, times `v`.
-    Attention { rows: Vec<Dim>, zero_nan: bool },
+    Attention {
+        rows: Vec<Dim>,
+        zero_nan: bool,
+    },
     /// `(a, codes, scales, zeros?)`: a product of integers, in blocks that each have a scale.
-    BlockDot { bits: usize },
+    BlockDot {
+        bits: usize,
+    },
     /// `(past, new, kept, dropped)`: a cache with new rows, at a place of each sample's own.
     Store,
 }
@@ -395,6 +409,7 @@ impl Fused {
     /// `None` if `op` is not a fused form.
     pub fn decode(op: Name, attrs: &Attrs) -> Option<Fused> {
         match op.as_str() {
+            "core.log_softmax" => Some(Fused::LogSoftmax),
             "core.softmax" => Some(Fused::Softmax),
             "core.layer_norm" => Some(Fused::LayerNorm { epsilon: attrs.get("epsilon")?.as_float()? }),
             "core.depthwise" => Some(Fused::Depthwise(Reader(attrs).window().ok()?)),

@@ -47,8 +47,8 @@ class Case:
 
 def convolutions() -> Iterator[Case]:
     layers: list[tuple[str, tuple[int, ...], int, str]] = [
-        ("winograd", (50, 48, 3, 3), 1, "pads = [1, 1, 1, 1]"),
-        ("winograd-uneven", (64, 40, 3, 3), 1, "pads = [0, 2, 1, 0]"),
+        ("winograd", (110, 96, 3, 3), 1, "pads = [1, 1, 1, 1]"),
+        ("winograd-uneven", (128, 88, 3, 3), 1, "pads = [0, 2, 1, 0]"),
         ("first-layer", (24, 3, 7, 7), 1, "pads = [3, 3, 3, 3], strides = [2, 2]"),
         ("strided", (40, 200, 3, 3), 1, "pads = [1, 1, 1, 1], strides = [2, 2]"),
         ("dilated", (16, 70, 3, 3), 1, "pads = [2, 2, 2, 2], dilations = [2, 2]"),
@@ -67,14 +67,54 @@ def convolutions() -> Iterator[Case]:
         images = [floats(batch, shape[1] * group, *space[: len(shape) - 2]) for batch, *space in sizes]
         yield Case(f"conv-{name}", nodes, weights, [{"x": image} for image in images])
         yield Case(f"conv-{name}-fixed", nodes, weights, [{"x": images[1]}])
-    image = floats(1, 48, 9, 12)
+    image = floats(1, 128, 16, 18)
     image[0, 3, 4, 5] = np.nan
-    yield Case("conv-nan-stays-local", "y = Conv(x, w)", {"w": floats(48, 48, 3, 3)}, [{"x": image}])
+    yield Case("conv-nan-stays-local", "y = Conv(x, w)", {"w": floats(128, 128, 3, 3)}, [{"x": image}])
     block = """
         a = Conv<pads = [1, 1, 1, 1]>(x, w) r = Relu(a) p = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(r)
         c = Conv<pads = [1, 1, 1, 1]>(p, v) s = Add(c, p) j = Concat<axis = 1>(s, r) y = GlobalAveragePool(j)"""
-    weights = {"w": floats(48, 8, 3, 3), "v": floats(48, 48, 3, 3)}
+    weights = {"w": floats(64, 8, 3, 3), "v": floats(64, 64, 3, 3)}
     yield Case("conv-residual", block, weights, [{"x": floats(batch, 8, 9, 12)} for batch in (1, 3)])
+
+
+def upsampling() -> Iterator[Case]:
+    """Each follows a convolution, which leaves the channels innermost."""
+    layers: list[tuple[str, tuple[int, ...], str]] = [
+        ("blocks", (16, 24, 2, 2), "strides = [2, 2]"),
+        ("overlaps", (16, 9, 4, 3), "strides = [2, 1], pads = [1, 0, 2, 1], output_padding = [1, 0]"),
+        ("gaps", (16, 8, 3, 2), "strides = [2, 1], dilations = [1, 2]"),
+        ("few-filters", (16, 3, 4, 4), "strides = [2, 2], pads = [1, 1, 1, 1]"),
+        ("line", (16, 10, 16), "strides = [8], pads = [4, 4]"),
+    ]
+    for name, shape, attributes in layers:
+        rank = len(shape) - 2
+        weights = {"v": floats(16, 5, *[1] * rank), "w": floats(*shape), "b": floats(shape[1])}
+        feeds = [{"x": floats(batch, 5, *space[:rank])} for batch, *space in [(1, 3, 1), (2, 19, 35)]]
+        yield Case(f"transposed-{name}", f"c = Conv(x, v) y = ConvTranspose<{attributes}>(c, w, b)", weights, feeds)
+    feeds = [{"x": floats(batch, 5, *space)} for batch, *space in [(1, 3, 1), (2, 19, 35)]]
+    for mode, factors in [("nearest", [2, 3]), ("nearest", [2, 1.5]), ("linear", [2, 2])]:
+        weights = {"v": floats(16, 5, 1, 1), "s": np.array([1, 1, *factors], np.float32)}
+        nodes = f'c = Conv(x, v) r = Resize<mode = "{mode}">(c, , s) y = Relu(r)'
+        yield Case(f"resize-{mode}-{factors[1]}", nodes, weights, feeds)
+
+
+def lines() -> Iterator[Case]:
+    # Few distinct values, so that many tie.
+    feeds = [{"x": np.round(floats(2, length) * 50)} for length in (7, 8, 55, 56, 1000, 40_003)]
+    for largest in (0, 1):
+        nodes = f"v, y = TopK<largest = {largest}>(x, k)"
+        yield Case(f"top-k-open-{largest}", nodes, {"k": np.array([7])}, feeds, np.int64)
+    for length in (128, 1024):
+        yield Case(f"dft-{length}", "y = DFT(x)", {}, [{"x": floats(n, length, 2)} for n in (1, 3)])
+    for size in (1, 2, 3, 4):
+        yield Case(f"det-{size}", "y = Det(x)", {}, [{"x": floats(n, size, size)} for n in (2, 37)])
+    weights = {"p": np.array([0, 2, 4, 0, 1, 3])}
+    yield Case("pad-reflect", 'y = Pad<mode = "reflect">(x, p)', weights, [{"x": floats(n, 4, 5)} for n in (1, 3)])
+    feeds = [{"x": np.round(floats(3, length) * 9)} for length in (1, 70, 4100)]
+    yield Case("log-softmax", "y = LogSoftmax(x)", {}, feeds)
+    weights = {"s": floats(6), "b": floats(6)}
+    feeds = [{"x": floats(2, 6, length)} for length in (5, 2500)]
+    yield Case("instance-norm", "n = InstanceNormalization(x, s, b) y = Relu(n)", weights, feeds)
 
 
 def attention() -> Iterator[Case]:
@@ -140,9 +180,18 @@ def narrow_weights() -> Iterator[Case]:
 
 
 def block_products() -> Iterator[Case]:
-    for bits, size, depth, has_zeros in [(4, 32, 96, False), (4, 16, 40, True), (8, 128, 256, True), (8, 32, 64, False)]:
+    for bits, size, depth, has_zeros in [
+        (4, 32, 96, False),
+        (4, 16, 40, True),
+        (8, 128, 256, True),
+        (8, 32, 64, False),
+    ]:
         blocks = -(-depth // size)
-        weights = {"w": codes(np.uint8, 0, 255, 43, blocks, size * bits // 8), "s": scales(43 * blocks), "b": floats(43)}
+        weights = {
+            "w": codes(np.uint8, 0, 255, 43, blocks, size * bits // 8),
+            "s": scales(43 * blocks),
+            "b": floats(43),
+        }
         if has_zeros:
             weights["z"] = codes(np.uint8, 0, 255, 43 * -(-blocks * bits // 8))
         else:  # scales that are stored as bf16
@@ -172,7 +221,7 @@ def main() -> None:
     parser = command_line.parser(__doc__)
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
-    for family in [convolutions, attention, integers, narrow_weights, block_products]:
+    for family in [convolutions, upsampling, lines, attention, integers, narrow_weights, block_products]:
         for case in family():
             path = out / case.name / "model.onnx"
             path.parent.mkdir(parents=True)

@@ -9,6 +9,9 @@ use super::{elements, evaluate};
 /// A table of this many elements costs less to store than to compute, whatever it is made from.
 const SMALL: usize = 1 << 12;
 
+/// The same for a table of angles' sines and the like, such as the rotations of a Fourier transform.
+const SMALL_IF_COSTLY: usize = 1 << 16;
+
 /// Folding may always use this many elements on the way, or for a result that no kernel could compute.
 const AFFORDABLE: usize = 1 << 22;
 
@@ -80,6 +83,7 @@ impl<'l> Folding<'l> {
         let limit = match node.op.as_str() {
             _ if !has_kernel => stored.saturating_mul(2).max(AFFORDABLE),
             "core.broadcast" | "core.iota" => stored,
+            "core.sin" | "core.cos" => stored.saturating_mul(2).max(SMALL_IF_COSTLY),
             _ => stored.saturating_mul(2).max(SMALL),
         };
         let limit = limit.min(seed.saturating_mul(MOST_GROWTH * node.operands.len().max(1)).max(AFFORDABLE));

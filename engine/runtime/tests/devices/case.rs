@@ -27,7 +27,7 @@ impl Program {
     }
 
     pub fn load(graph: &Graph, target: &Target, device: &dyn Loader) -> Result<Program, RunError> {
-        Ok(Program(device.load(target.emit(target.schedule(graph)?)?, &POOL)?))
+        Ok(Program(device.load(target.emit(target.schedule(graph)?.with_families())?, &POOL)?))
     }
 
     pub fn run(

@@ -71,7 +71,7 @@ fn runnable_targets() -> Vec<Cpu> {
     names.iter().filter_map(|name| Cpu::named(name).ok()).collect()
 }
 
-fn check_fenced(case: &mut Case, name: &str) {
+pub fn check_fenced(case: &mut Case, name: &str) {
     for target in runnable_targets() {
         let program = Program::on(&case.graph, &target).unwrap_or_else(|error| panic!("{name}: {error}"));
         for (width, at_end) in [(1, false), (1, true), (33, false), (49, true), (63, true)] {

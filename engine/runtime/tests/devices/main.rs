@@ -6,5 +6,6 @@ mod elementwise;
 mod failures;
 mod fusion;
 mod gpu;
+mod layouts;
 mod products;
 mod random;

@@ -1,0 +1,192 @@
+//! Reductions. Vectors lie along the terms of one result, or along neighbouring results, whichever gathers less.
+//!
+//! Each step of a total waits for the one before it. So a row has several vectors of totals, and the windows of a pool or
+//! of a depthwise convolution are summed for several pixels side by side:
+//!
+//! ```text
+//! for each task: a line of pixels
+//!   for each 7 pixels, and each vector of channels
+//!     for each tap: load its weights once, and add to 7 totals
+//!     for each of those pixels: finish its total, and store it
+//! ```
+
+use std::ops::Range;
+
+use rulec_ir::{DType, Dim, Fold};
+
+use super::sweep::{LOOP_CHUNK, Results, across, along_last, chained, gathers};
+use crate::fuse::{Formula, Kind, Stage, div_ceil, identity_bits};
+use crate::kernel::{Builder, Lanes, Point, SHORT_SUM, Val, combine, coordinates, fold_lanes, sum_dtype};
+
+/// A loop of this many rounds, such as that over a small window, is written out.
+const UNROLLED_TERMS: usize = 9;
+/// A column of this many elements stays cached until its neighbours are read.
+const SHORT_COLUMN: usize = 128;
+/// How many pixels are summed side by side. Each has an address in a general register.
+const SIDE_BY_SIDE: [usize; 4] = [8, 7, 6, 5];
+/// How many such runs of pixels a task has.
+const RUNS_PER_TASK: usize = 8;
+/// The terms of a formula that is short enough to be written out for each pixel.
+const SHORT_FORMULA: usize = 5;
+
+type Step<'k, 'a> = &'a dyn Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>;
+
+/// Nested loops over `shape` that carry some values. `step` gets `at` with their counters after it.
+fn fold_over<'k>(shape: &[Dim], at: &[Val<'k>], initial: &[Val<'k>], step: Step<'k, '_>) -> Vec<Val<'k>> {
+    let k = initial[0].k;
+    let Some((size, inner)) = shape.split_first() else { return step(at, initial) };
+    let round = |counter: Val<'k>, state: &[Val<'k>]| fold_over(inner, &[at, &[counter]].concat(), state, step);
+    match size.as_usize().filter(|_| initial.len() == 1 && Dim::product(shape).surely_le(&UNROLLED_TERMS.into())) {
+        Some(size) => (0..size).fold(initial.to_vec(), |state, counter| round(k.int(counter), &state)),
+        None => k.fold(k.int(0)..k.dim(size), k.int(1), initial, round),
+    }
+}
+
+/// Adds the sums of an axis's pieces to `total`, which is wider than they are. So few terms need converting.
+pub fn sum_in_pieces<'k>(length: &Dim, total: Val<'k>, sum: impl FnOnce(Range<Val<'k>>) -> Val<'k>) -> Val<'k> {
+    let (k, end) = (total.k, total.k.dim(length));
+    k.fold(k.int(0)..end, k.int(SHORT_SUM), &[total], |first, totals| {
+        vec![totals[0] + sum(first..(first + SHORT_SUM).min(end)).convert(total.ty.dtype)]
+    })[0]
+}
+
+/// A stage whose axes are merged, and in the order of the target's memory.
+struct Reduction<'k> {
+    k: &'k Builder,
+    fold: Fold,
+    /// The number of kept axes, which precede the others.
+    split: usize,
+    dtype: DType,
+    /// That of the totals.
+    wide: DType,
+}
+
+pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes: usize) -> Dim {
+    let rank = stage.formula.shape.len() - axes;
+    let (stage, split) = stage.in_target_order(rank).merged_around(rank);
+    let (dtype, (kept, reduced)) = (stage.formula.dtype(), stage.formula.shape.split_at(split));
+    let terms = Dim::product(reduced);
+    let wide = if fold == Fold::Sum { sum_dtype(dtype, &terms, 1) } else { dtype };
+    let reduction = Reduction { k, fold, split, dtype, wide };
+    let cost = |axis: usize| {
+        let filled = stage.formula.shape[axis].as_usize().map_or(lanes, |size| size.clamp(1, lanes));
+        (1 + 4 * gathers(&stage.formula, axis)) * lanes / filled
+    };
+    let along_terms = cost(stage.formula.shape.len() - 1);
+    if (0..split).all(|axis| along_terms < cost(axis)) {
+        return reduction.along_terms(&stage, lanes);
+    }
+    let results: Results<'k, '_> = &|stage, at, axis, lanes| reduction.column(stage, at, axis, lanes);
+    if let Some(tasks) = across(k, &stage, split, lanes, results) {
+        return tasks;
+    }
+    if along_terms < cost(split - 1) {
+        return reduction.along_terms(&stage, lanes);
+    }
+    let is_short = terms.surely_le(&SHORT_COLUMN.into());
+    let is_window = is_short && split > 1 && stage.formula.terms().len() <= SHORT_FORMULA && cost(split - 1) <= 2;
+    if is_window && !terms.surely_le(&4usize.into()) && dtype.is_float() && !kept[split - 2].surely_le(&3usize.into()) {
+        return reduction.side_by_side(&stage, lanes);
+    }
+    // A long way down the columns is slow unless each step takes whole cache lines.
+    along_last(k, &stage, split, LOOP_CHUNK, if is_short { lanes } else { chained(lanes, &kept[split - 1]) }, results)
+}
+
+fn finish_of(stage: &Stage) -> &Formula {
+    let Kind::Reduce { finish, .. } = &stage.kind else { unreachable!("the stage is a reduction") };
+    finish
+}
+
+impl<'k> Reduction<'k> {
+    fn identity(&self, dtype: DType, lanes: usize) -> Val<'k> {
+        self.k.bits(dtype, identity_bits(self.fold, dtype)).splat(lanes)
+    }
+
+    /// The totals at `at`. `add` takes some of the last axis into totals, at coordinates along the other axes.
+    fn totals(
+        &self,
+        shape: &[Dim],
+        at: &[Val<'k>],
+        lanes: usize,
+        add: impl Fn(&[Val<'k>], Range<Val<'k>>, Val<'k>) -> Val<'k>,
+    ) -> Val<'k> {
+        let (k, last) = (self.k, shape.len() - 1);
+        let row = |row: &[Val<'k>], totals: &[Val<'k>]| match self.wide == self.dtype {
+            true => vec![add(row, k.int(0)..k.dim(&shape[last]), totals[0])],
+            false => {
+                vec![sum_in_pieces(&shape[last], totals[0], |piece| add(row, piece, self.identity(self.dtype, lanes)))]
+            }
+        };
+        fold_over(&shape[self.split..last], at, &[self.identity(self.wide, lanes)], &row)[0]
+    }
+
+    /// Finished results, with their lanes along a kept axis.
+    fn column(&self, stage: &Stage, at: &[Val<'k>], axis: usize, lanes: Lanes<'k>) -> Val<'k> {
+        let (k, formula) = (self.k, &stage.formula);
+        let step = |at: &[Val<'k>], totals: &[Val<'k>]| {
+            vec![Point::new(k, &[at], axis, lanes).accumulate(self.fold, formula, totals[0])]
+        };
+        let total = match self.wide == self.dtype {
+            true => fold_over(&formula.shape[self.split..], at, &[self.identity(self.dtype, lanes.count)], &step)[0],
+            false => self.totals(&formula.shape, at, lanes.count, |row, piece, total| {
+                k.fold(piece, k.int(1), &[total], |term, totals| step(&[row, &[term]].concat(), totals))[0]
+            }),
+        };
+        Point::new(k, &[at], axis, lanes).finish(finish_of(stage), total.convert(self.dtype))
+    }
+
+    /// A task is one result.
+    fn along_terms(&self, stage: &Stage, lanes: usize) -> Dim {
+        let (k, fold, formula) = (self.k, self.fold, &stage.formula);
+        let (kept, length) = (&formula.shape[..self.split], &formula.shape[formula.shape.len() - 1]);
+        let lanes = chained(lanes, length);
+        k.for_tasks(|task| {
+            let at = coordinates(task, kept);
+            let totals = self.totals(&formula.shape, &at, lanes, |row, piece, totals| {
+                k.fold_vectors(piece, length, lanes, &[totals], |column, lanes, totals| {
+                    vec![lanes.fill(Point::in_row(row, column, lanes).accumulate(fold, formula, totals[0]), totals[0])]
+                })[0]
+            });
+            let (total, point) = (fold_lanes(totals, |a, b| combine(fold, a, b)), Point::scalar(k, &at));
+            point.store(&stage.target, point.finish(finish_of(stage), total.convert(self.dtype)));
+        });
+        Dim::product(kept)
+    }
+
+    /// The last two kept axes are called pixels and channels here.
+    fn side_by_side(&self, stage: &Stage, lanes: usize) -> Dim {
+        let (k, rank, shape) = (self.k, self.split - 2, &stage.formula.shape);
+        let (pixels, channels) = (&shape[rank], &shape[rank + 1]);
+        let least_waste = |size: usize| SIDE_BY_SIDE.into_iter().min_by_key(|&run| size.next_multiple_of(run));
+        let run = pixels.as_usize().and_then(least_waste).unwrap_or(SIDE_BY_SIDE[0]);
+        let room = k.scratch(self.dtype, run * lanes);
+        let grid = [&shape[..rank], &[div_ceil(pixels, run * RUNS_PER_TASK), div_ceil(channels, LOOP_CHUNK)]].concat();
+        k.for_tasks(|task| {
+            let at = coordinates(task, &grid);
+            let piece = |axis: usize, size: usize| at[axis] * size..(at[axis] * size + size).min(k.dim(&shape[axis]));
+            let (outer, line) = (&at[..rank], piece(rank, run * RUNS_PER_TASK));
+            k.for_steps(line.clone(), k.int(run), |first| {
+                // Pixels past the end are the last one again, and are not stored.
+                let places = Vec::from_iter((0..run).map(|number| (first + number).min(line.end - 1)));
+                k.for_vectors(piece(rank + 1, LOOP_CHUNK), channels, lanes, |channel, live| {
+                    let point =
+                        |pixel, taps: &[Val<'k>]| Point::new(k, &[outer, &[pixel, channel], taps], rank + 1, live);
+                    let step = |taps: &[Val<'k>], totals: &[Val<'k>]| {
+                        let add = |(&pixel, &total)| point(pixel, taps).accumulate(self.fold, &stage.formula, total);
+                        places.iter().zip(totals).map(add).collect()
+                    };
+                    let totals =
+                        fold_over(&shape[self.split..], &[], &vec![self.identity(self.dtype, lanes); run], &step);
+                    for (number, total) in totals.into_iter().enumerate() {
+                        room.store(k.int(number * lanes), Lanes::all(lanes), total);
+                    }
+                    k.for_each(k.int(0)..(line.end - first).min(run), |number| {
+                        let (point, total) = (point(first + number, &[]), room.load(number * lanes, Lanes::all(lanes)));
+                        point.store(&stage.target, point.finish(finish_of(stage), total));
+                    });
+                });
+            });
+        });
+        Dim::product(&grid)
+    }
+}
