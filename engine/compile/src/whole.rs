@@ -38,7 +38,8 @@ pub fn compile_whole(
     check_symbols(original, &lowered)?;
     let mut blocks = vec![];
     for (graph, inherited) in &lowered.blocks {
-        blocks.push_mut(schedule(library, graph, passes, target)?).plan.facts.drain(..*inherited);
+        let checked = FxHashSet::from_iter(graph.facts.iter().take(*inherited));
+        blocks.push_mut(schedule(library, graph, passes, target)?).plan.facts.retain(|fact| !checked.contains(fact));
     }
     let linked = match lowered.flow {
         Some(flow) => link(blocks, flow, lowered.ports),

@@ -47,7 +47,9 @@ impl Planner<'_> {
         };
         let is_scalar = self.blocks.info(position).ty.dims().is_empty();
         let are_invariant = self.is_invariant(table, around) && self.is_invariant(weights, around);
-        if !(dot.batch_a.is_empty() && is_scalar && are_invariant && self.counts(position, around)) {
+        // A table of the model's own may have far more rows than the loop has trips.
+        let is_sequence = !self.blocks.info(table).constant;
+        if !(dot.batch_a.is_empty() && is_scalar && are_invariant && is_sequence && self.counts(position, around)) {
             return Ok(None);
         }
         let axis_in_product = axis - dot.sum_a.iter().filter(|&&summed| summed < axis).count();

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! state                     first try     its result     second try
-//! weights, handed through   f32[8, 8]     the same       no state: the body reads the first value, so it is packed once
+//! weights, handed through   f32[8, 8]     the same       no state: the first value is read, and packed once
 //! time + 1                  i64[]         i64[]          a counter, by which products can be hoisted
 //! Concat(tokens, next)      i64[1]        i64[2]         i64[?0], and each trip ends with ?0 = ?0 + 1
 //! ```

@@ -54,11 +54,12 @@ impl Planner<'_> {
         (ty.size().as_usize()? <= MOST_ELEMENTS).then(|| ty.clone())
     }
 
-    /// Whether the op accepts -2 for every element of the reads at `unknown`.
+    /// Whether the op accepts -2, 2, 2 and so on for each of the reads at `unknown`.
     fn takes_negatives(&self, node: &Node, reads: &[Held], unknown: &[usize]) -> bool {
         let infos = reads.iter().enumerate().map(|(at, &held)| match self.few_integers(held) {
             Some(ty) if unknown.contains(&at) => {
-                Info::of_dims(ty.clone(), vec![Dim::from(-2i64); ty.size().as_usize().unwrap_or(0)].into())
+                let elements = [-2i64].into_iter().chain(std::iter::repeat(2)).map(Dim::from);
+                Info::of_dims(ty.clone(), elements.take(ty.size().as_usize().unwrap_or(0)).collect())
             }
             _ => self.blocks.info(held).clone(),
         });

@@ -71,7 +71,8 @@ static rulec_status follow_plan(model_model *model, const rulec_tensor *inputs, 
     TRY(check_buffers(model->values, inputs, outputs));
     model->evaluated = ++model->version;
     for (int at = 0; REGISTER_COUNT && at < INPUT_COUNT; at++) {
-        model->registers[at] = (struct contents){given_data(model, inputs, at), bytes_of(model->values, &input_ports[at]), 0};
+        size_t size = bytes_of(model->values, &input_ports[at]);
+        model->registers[at] = (struct contents){given_data(model, inputs, at), size, 0};
     }
     TRY(perform_block(model, blocks, inputs, outputs));
     TRY(follow_steps(model));

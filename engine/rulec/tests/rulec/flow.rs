@@ -29,7 +29,8 @@ fn an_op_takes_its_sizes_from_data() {
         "ConstantOfShape(Concat([2], n * 2, axis = 0)), Expand(Slice(x, [0], [1]), Concat(n, [1], axis = 0))",
         "Tile(x, Concat(n, [2], axis = 0)), TopK(x, n)[0], TopK(x, n)[1], OneHot(i64([0, 1]), n + 2, f32([0, 1]))",
         "Resize(x, none, Concat([1.0], f32(n) / 3.0 + 0.7, axis = 0), mode = \"linear\")",
-        "Resize(x, none, none, Concat([2], n + 1, axis = 0)), Reshape(Tile(x, Concat(n + 1, [1], axis = 0)), Concat([-1], n + 1, axis = 0))",
+        "Resize(x, none, none, Concat([2], n + 1, axis = 0))",
+        "Reshape(Tile(x, Concat(n + 1, [1], axis = 0)), Concat([-1], n + 1, axis = 0))",
     ];
     for (bodies, sizes) in [(&any_sign[..], [3, 0, -2, 7]), (&counts[..], [3, 0, 1, 6])] {
         for body in bodies {
@@ -37,6 +38,10 @@ fn an_op_takes_its_sizes_from_data() {
             is_one_plan(&format!("graph(x: f32[2, N], n: i64[1]) {{ {body} }}"), ["x", "n"], runs);
         }
     }
+    let runs = [[0, -4, 1, 1], [-1, 2, 0, 0]].map(|pads| [waves(&[1, 6]), ints(&pads)]);
+    is_one_plan("graph(x: f32[1, 6], pads: i64[4]) { Pad(x, pads) }", ["x", "pads"], runs);
+    let third = "graph(x: f32[N]) { Resize(Tile(x, [3]), none, f32([0.33333334])), Resize(x, none, f32([0.7])) }";
+    is_one_plan(third, ["x"], [1, 7, 10, 1000].map(|length| [waves(&[length])]));
     let runs = [[3, 4], [-1, 4], [0, -1], [0, 0]].map(|shape| [waves(&[2, 6]), ints(&shape)]);
     is_one_plan("graph(x: f32[A, B], shape: i64[2]) { Exp(Reshape(x, shape)) }", ["x", "shape"], runs);
 }
@@ -97,7 +102,9 @@ fn a_loop_carries_grows_swaps_and_stacks() {
         })",
         "Loop(trips, true, x, body = graph(i: i64[], go: bool[], s: f32[N]) { i < 3, s + x, s })",
         "Loop(trips, none, x, body = graph(i: i64[], go: bool[], s: f32[N]) {
-            let inner = graph(j: i64[], more: bool[], t: f32[N]) { more, Sin(t) + ReduceSum(Slice(x, [0], Unsqueeze(j, [0]))) }
+            let inner = graph(j: i64[], more: bool[], t: f32[N]) {
+                more, Sin(t) + ReduceSum(Slice(x, [0], Unsqueeze(j, [0])))
+            }
             go, If(i % 2 == 0, then_branch = graph() { Loop(i, none, s, body = inner) }, else_branch = graph() { s })[0]
         })",
     ];

@@ -2,8 +2,6 @@
 
 mod peak;
 mod program;
-mod registers;
-mod steps;
 
 pub use peak::Peak;
 pub use program::Host;
