@@ -49,7 +49,7 @@ fn suits(fused: &Fused, operands: &[TensorType]) -> bool {
         }
         Fused::Depthwise(_) => suits_convolution(operands.get(1)),
         Fused::NarrowDot { .. } => operands.len() == 2,
-        Fused::Store => true,
+        Fused::Store | Fused::Places | Fused::Suppress => true,
         Fused::Softmax | Fused::LogSoftmax | Fused::LayerNorm { .. } => normalises_rows(fused, operands),
     }
 }

@@ -13,6 +13,7 @@ mod probe;
 mod product;
 mod reduce;
 mod scheduler;
+mod selection;
 mod sort;
 mod squares;
 mod store;
@@ -92,6 +93,8 @@ impl Scheduler<'_> {
             Kind::Softmax => normalise::softmax(&k, stage, lanes),
             Kind::LogSoftmax => normalise::log_softmax(&k, stage, lanes),
             Kind::LayerNorm { .. } => normalise::layer_norm(&k, stage, lanes),
+            Kind::Places { count } => selection::places(&k, stage, count),
+            Kind::Suppress(boxes) => self.suppress(&k, stage, boxes),
             Kind::Store(parts) => store::store(&k, stage, parts, lanes),
             Kind::Encode(coding) => encode::encode(&k, stage, *coding),
             Kind::Product(product) if let Right::Blocks(blocks) = &product.right => {

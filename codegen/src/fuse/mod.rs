@@ -36,7 +36,7 @@ pub use blocks::{Coding, Multiplier, PANEL};
 pub use formula::{Formula, Op};
 pub use fusion::{Abilities, ByteProducts, Fusion};
 pub use layout::{Affine, Axis, Remap, View, div_ceil, exceeds, merged, moved_last, typical};
-pub use stage::{Attention, Blocks, Kind, Patches, Product, Right, Stage, Store, Words};
+pub use stage::{Attention, Blocks, Kind, Patches, Product, Right, Stage, Store, Suppression, Words};
 pub use window::identity_bits;
 
 use crate::plan::{Buffer, Extent, Join, Port};

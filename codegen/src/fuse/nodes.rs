@@ -2,7 +2,7 @@
 
 use rulec_ir::{Binary, Compare, Core, DType, Dim, Fold, Fused, Node, Tensor, TensorType, Unary, refuse};
 
-use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, moved_last};
+use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, Suppression, moved_last};
 use crate::CodegenError;
 use crate::plan::Buffer;
 
@@ -35,6 +35,8 @@ impl Fusion {
                 }
                 Fused::BlockDot { bits } => self.block_dot(operands, bits, shape),
                 Fused::Store => self.store(operands, shape),
+                Fused::Places => self.select(Kind::Places { count: shape[0].clone() }, operands[0], shape),
+                Fused::Suppress => self.suppress(operands, shape),
             }
             .cast(dtype));
         }
@@ -134,6 +136,19 @@ impl Fusion {
         let finish = Formula::leaf(Op::Given, wide.dtype(), &wide.shape);
         self.push(Kind::Reduce { fold, axes, finish }, wide, target);
         Formula::load(result, kept).cast(x.dtype())
+    }
+
+    /// A stage that gives some positions along the last axis of `x`.
+    fn select(&mut self, kind: Kind, x: &Formula, shape: &[Dim]) -> Formula {
+        let result = self.allocate(DType::I64, shape);
+        self.push(kind, x.clone(), result.clone());
+        Formula::load(result, shape)
+    }
+
+    fn suppress(&mut self, operands: &[&Formula], shape: &[Dim]) -> Formula {
+        let spread = |at: usize| operands[at].remap(&Remap::broadcast(&operands[at].shape, &operands[0].shape));
+        let boxes = Suppression { sides: [1, 2, 3, 4].map(spread), threshold: spread(5), most: shape[2].clone() };
+        self.select(Kind::Suppress(Box::new(boxes)), operands[0], shape)
     }
 
     /// A stage that turns each line along `axis` into one of equal length.

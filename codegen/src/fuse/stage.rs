@@ -52,6 +52,12 @@ pub enum Kind {
     },
     /// The formula is the new rows, over `[samples, heads, tokens, features]`.
     Store(Box<Store>),
+    /// The target has `count` elements, whatever the length of the formula.
+    Places {
+        count: Dim,
+    },
+    /// The formula gives the ranks, and the target has `most` positions for each line of them.
+    Suppress(Box<Suppression>),
     /// Of `[rows, blocks, size]`, into a record for each block.
     Encode(Coding),
     Product(Box<Product>),
@@ -143,6 +149,14 @@ pub struct Patches {
     pub pixels: Vec<Dim>,
     pub taps: Vec<Dim>,
     pub window: Window,
+}
+
+/// The rest of a `core.suppress`, over the shape of its ranks.
+#[derive(Clone, Debug)]
+pub struct Suppression {
+    pub sides: [Formula; 4],
+    pub threshold: Formula,
+    pub most: Dim,
 }
 
 type Read<'a> = (&'a View, Vec<Dim>);
@@ -282,7 +296,14 @@ impl Stage {
                 reads.extend(store.past.views().map(|view| (view, moved.clone())));
                 reads.extend([&store.kept, &store.dropped].into_iter().flat_map(reads_of));
             }
-            Kind::Map | Kind::Encode(_) | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax | Kind::LogSoftmax => {}
+            Kind::Suppress(boxes) => reads.extend(boxes.sides.iter().chain([&boxes.threshold]).flat_map(reads_of)),
+            Kind::Places { .. }
+            | Kind::Map
+            | Kind::Encode(_)
+            | Kind::Scan(_)
+            | Kind::Argsort { .. }
+            | Kind::Softmax
+            | Kind::LogSoftmax => {}
         }
         reads
     }
@@ -299,7 +320,8 @@ impl Stage {
             Kind::Map | Kind::Store(_) => Dim::ZERO,
             Kind::Reduce { .. } | Kind::Scan(_) | Kind::Scatter { .. } | Kind::Argsort { .. } => each(1),
             Kind::Softmax | Kind::LogSoftmax | Kind::Encode(_) => each(5),
-            Kind::LayerNorm { .. } => each(8),
+            Kind::Places { .. } => each(1),
+            Kind::LayerNorm { .. } | Kind::Suppress(_) => each(8),
             Kind::Product(product) => product.flops(),
             Kind::Attention(attention) => &attention.scores.flops() + &attention.mix.flops(),
         };
@@ -325,6 +347,8 @@ impl Stage {
             Kind::Scatter { .. } => ("scatter", shape),
             Kind::Argsort { .. } => ("argsort", shape),
             Kind::Store(_) => ("store", shape),
+            Kind::Places { .. } => ("places", shape),
+            Kind::Suppress(_) => ("suppress", shape),
             Kind::Encode(_) => ("encode", shape),
             Kind::Softmax => ("softmax", shape),
             Kind::LogSoftmax => ("log_softmax", shape),

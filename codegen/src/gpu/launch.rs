@@ -81,6 +81,7 @@ fn trusts_guards(stage: &Stage) -> bool {
             [parts.scores.right_matrix(), parts.mix.right_matrix(), Some(&parts.logits)].into_iter().flatten().collect()
         }
         Kind::Store(store) => vec![&store.past, &store.kept, &store.dropped],
+        Kind::Places { .. } | Kind::Suppress(_) => vec![],
         Kind::Map | Kind::Encode(_) | Kind::Scan(_) | Kind::Argsort { .. } | Kind::Softmax | Kind::LogSoftmax => vec![],
     };
     others.into_iter().chain([&stage.formula]).flat_map(Formula::terms).any(|term| matches!(term.op, Op::Lookup(..)))

@@ -76,6 +76,9 @@ impl Scheduler<'_> {
             Kind::LayerNorm { .. } => normalise::layer_norm,
             Kind::Store(_) => store::store,
             Kind::Encode(_) => refuse!(CodegenError::Limit, "only a CPU has a kernel for `core.block_dot`"),
+            Kind::Places { .. } | Kind::Suppress(_) => {
+                refuse!(CodegenError::Limit, "only a CPU has kernels for `core.places` and `core.suppress`")
+            }
             Kind::Scan(fold) => return self.scan(stage, *fold),
             Kind::Scatter { rows, stride, combine } => return self.scatter(stage, rows, stride, *combine),
             Kind::Argsort { descending, .. } => return self.argsort(stage, *descending, &Dim::ONE),

@@ -157,7 +157,8 @@ impl<'l> Lowering<'l> {
         if has_body && !instance.applies_to(&typed) {
             return Ok(Lowered::Left(Instance { form: Form::Blocked(Need::Sizes), ..(*instance).clone() }.into()));
         }
-        if instance.is_blocked() || open || control || instance.effect || (has_body && !deep) {
+        let is_straight = is_fused || !(open || control || instance.effect);
+        if instance.is_blocked() || !is_straight || (has_body && !deep) {
             return Ok(Lowered::Left(instance));
         }
         self.add(node, source).map(Lowered::Values)

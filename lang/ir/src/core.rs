@@ -219,6 +219,10 @@ pub enum Fused {
     },
     /// `(past, new, kept, dropped)`: a cache with new rows, at a place of each sample's own.
     Store,
+    /// `(flags)`: the first positions at which a vector holds.
+    Places,
+    /// `(ranks, top, bottom, left, right, threshold)`: the best boxes that no better one overlaps.
+    Suppress,
 }
 
 struct Reader<'a>(&'a Attrs);
@@ -421,6 +425,8 @@ impl Fused {
                 zero_nan: Reader(attrs).flag("zero_nan"),
             }),
             "core.block_dot" => Some(Fused::BlockDot { bits: Reader(attrs).count("bits").ok()? }),
+            "core.places" => Some(Fused::Places),
+            "core.suppress" => Some(Fused::Suppress),
             "core.store" => Some(Fused::Store),
             "core.windows" => Some(Fused::Windows {
                 sizes: Reader(attrs).counts("sizes").ok()?,

@@ -50,6 +50,7 @@ fn an_op_takes_its_sizes_from_data() {
 fn what_is_selected_has_a_symbolic_size() {
     let text = "graph(x: f32[A, B]) {
         let found = NonZero(x > 0.0)
+        core.places(ReduceSum(x, [1], keepdims = 0) > 0.0, count = 3),
         found, Exp(GatherND(x, Transpose(found))), Compress(x, ReduceSum(x, [1], keepdims = 0) > 0.0, axis = 0)
     }";
     is_one_plan(text, ["x"], [[3, 5], [0, 2], [1, 1], [9, 40]].map(|shape| [waves(&shape)]));
@@ -58,10 +59,12 @@ fn what_is_selected_has_a_symbolic_size() {
 #[test]
 fn overlapping_boxes_are_suppressed() {
     let text = "graph(boxes: f32[B, N, 4], scores: f32[B, C, N], least: f32[]) {
+        let sides = Split(Transpose(boxes, perm = [0, 2, 1]), [1, 1, 1, 1], axis = 1)
+        core.suppress(i32(scores * 9.0), sides.., f32(0.2), most = 4),
         NonMaxSuppression(boxes, Floor(scores * 4.0), i64(5), f32(0.3), least),
         NonMaxSuppression(boxes * boxes, scores, i64(100), f32(0.1), center_point_box = 1)
     }";
-    let runs = [(1, 1, 30, -1.0f32), (2, 3, 17, 0.0), (1, 2, 9, 9.0), (1, 2, 0, 0.0)];
+    let runs = [(1, 1, 700, -1.0f32), (2, 3, 17, 0.0), (1, 2, 9, 9.0), (1, 2, 0, 0.0)];
     let inputs = |(batch, classes, boxes, least)| {
         [waves(&[batch, boxes, 4]), waves(&[batch, classes, boxes]), Tensor::scalar(least)]
     };
