@@ -8,7 +8,7 @@
 //! ```
 
 use rulec_codegen::{Loop, Register, Step};
-use rulec_ir::{DType, Dim, Facts, Region, Symbol, Tensor, TensorType};
+use rulec_ir::{DType, Dim, Fact, Facts, Region, Symbol, Tensor, TensorType};
 
 use super::blocks::Held;
 use super::planner::{Arm, Around, Planned, Planner, copy, run};
@@ -78,7 +78,7 @@ impl Planner<'_> {
         let is_true = |held: Held| self.blocks.info(held).dims().is_some_and(|truth| truth == [Dim::ONE]);
         let go = go.filter(|&go| !is_true(go) || !is_true(arm.results[0]));
         let known_trips = trips.filter(|_| go.is_none()).and_then(|trips| self.blocks.info(trips).dims()?.pop());
-        let rows = self.stack_rows(&frame, &mut arm, states.len())?;
+        let rows = self.stack_rows(&frame, &mut arm, &states)?;
         let go = self.carry(&frame, &mut arm, &states, go)?;
         let count = (known_trips.is_none() && !rows.is_empty()).then(|| self.new_symbol());
         let trips = trips.map(|trips| self.blocks.register_of(trips));
@@ -159,19 +159,38 @@ impl Planner<'_> {
     }
 
     /// Has each trip add its rows to registers that start empty. Gives those, with the type of one row.
-    fn stack_rows(&mut self, frame: &Frame, arm: &mut Arm, states: usize) -> Planned<Vec<(Register, TensorType)>> {
+    fn stack_rows(&mut self, frame: &Frame, arm: &mut Arm, states: &[State]) -> Planned<Vec<(Register, TensorType)>> {
         let mut rows = vec![];
-        for &row in &arm.results[1 + states..] {
-            let ty = self.tensor_type(row, &arm.facts)?;
-            if ty.shape.iter().any(|size| self.is_made_since(size, frame.first_symbol)) {
+        for row in arm.results.split_off(1 + states.len()) {
+            let TensorType { dtype, shape } = self.tensor_type(row, &arm.facts)?;
+            let varies = |symbol| states.iter().flat_map(|state| &state.varying).any(|(_, own)| *own == symbol);
+            if shape.iter().any(|size| size.any_symbol(varies)) {
                 return Err(CompileError::Unplanned(self.name(), "the rows that it stacks may differ in size"));
             }
+            let steady = shape.iter().map(|size| self.steady(size, frame, arm));
+            let ty = TensorType::new(dtype, steady.collect::<Planned<Vec<_>>>()?);
             let (from, to) = (self.blocks.register_of(row), self.blocks.new_register());
             self.scope.steps.push(Step::Clear(to));
             arm.steps.push(Step::Append { from, to });
             rows.push((to, ty));
         }
         Ok(rows)
+    }
+
+    /// A size of a row, as it is known after the loop. If the body measures it, each trip must find what the one before
+    /// it did, and with no trips it is 0.
+    fn steady(&mut self, size: &Dim, frame: &Frame, arm: &mut Arm) -> Planned<Dim> {
+        if !self.is_made_since(size, frame.first_symbol) {
+            return Ok(size.clone());
+        }
+        let (last, has_last) = (self.new_symbol(), self.new_symbol());
+        let mut facts = arm.facts.clone();
+        facts.assume(&Fact::Equal(&Dim::from(has_last) * &last.into(), &Dim::from(has_last) * size))?;
+        let check = self.blocks.open(facts);
+        self.blocks[check].inherited = arm.facts.iter().count();
+        self.scope.steps.push(Step::Bind(vec![(last, Dim::ZERO), (has_last, Dim::ZERO)]));
+        arm.steps.extend([run(check), Step::Bind(vec![(last, size.clone()), (has_last, Dim::ONE)])]);
+        Ok(last.into())
     }
 
     /// Puts the first state and condition in their registers, with their sizes, and has each trip put the next there.

@@ -118,6 +118,17 @@ fn a_loop_carries_grows_swaps_and_stacks() {
     }
 }
 
+#[test]
+fn rows_whose_size_the_body_measures_must_agree() {
+    let text = "graph(x: f32[N], trips: i64[]) {
+        Loop(trips, none, body = graph(i: i64[], go: bool[]) { go, Slice(x, Unsqueeze(i, [0]), Unsqueeze(i + 2, [0])) })
+    }";
+    let inputs = |(length, trips): (usize, i64)| [waves(&[length]), Tensor::scalar(trips)];
+    let pair = is_one_plan(text, ["x", "trips"], [(6, 5), (1, 1), (4, 2)].map(inputs));
+    let error = pair.compiled.run(["x", "trips"].into_iter().zip(inputs((3, 3)))).unwrap_err();
+    assert_mentions(&error.to_string(), &["cannot stack f32[1] on f32[2]"]);
+}
+
 const CELL: &str = "graph(x: f32[T, 2, 5], trips: i64[], at: i64[]) {
     let cell = graph(i: i64[], go: bool[], time: i32[], h: f32[2, 7], w: f32[5, 7]) {
         let h = Tanh(MatMul(Gather(x, time), w) + h + Exp(Gather(f32([1, 2]), at)))
