@@ -264,8 +264,9 @@ def main() -> None:
         parser.error(f"no case matches; choose from {', '.join(CASES)}")
     table.header("case", "rulec ms", "ORT ms", "ratio", "ten times the work", "ORT ms", "ratio")
     usual, large = zip(*map(measure, names), strict=True)
-    for title, summary in [("geometric mean", statistics.geometric_mean), ("worst", max)]:
-        table.row(title, "", "", table.cell(summary(usual)), "", "", table.cell(summary(large)))
+    means = statistics.geometric_mean(usual), statistics.geometric_mean(large)
+    for title, (first, second) in [("geometric mean", means), ("worst", (max(usual), max(large)))]:
+        table.row(title, "", "", table.cell(first), "", "", table.cell(second))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 //! Reductions. Vectors lie along the terms of one result, or along neighbouring results, whichever gathers less.
 //!
-//! Each step of a total waits for the one before it. So a row has several vectors of totals, and the windows of a pool or
-//! of a depthwise convolution are summed for several pixels side by side:
+//! Each step of a total waits for the one before it. So a row has several vectors of totals, and the windows of a pool
+//! or of a depthwise convolution are summed for several pixels side by side:
 //!
 //! ```text
 //! for each task: a line of pixels

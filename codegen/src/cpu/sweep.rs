@@ -72,8 +72,8 @@ pub fn gathers(formula: &Formula, axis: usize) -> usize {
 /// The results at some coordinates of a stage, with their lanes along an axis.
 pub type Results<'k, 'a> = &'a dyn Fn(&Stage, &[Val<'k>], usize, Lanes<'k>) -> Val<'k>;
 
-/// Stores the results over the first `rank` axes, with vectors along another than the last of those, if that is quicker.
-/// The axes are in the order of the target's memory.
+/// Stores the results over the first `rank` axes, with vectors along another than the last of those, if that is
+/// quicker. The axes are in the order of the target's memory.
 pub fn across<'k>(k: &'k Builder, stage: &Stage, rank: usize, lanes: usize, results: Results<'k, '_>) -> Option<Dim> {
     let (shape, last, gathers) = (&stage.formula.shape, rank - 1, |axis| gathers(&stage.formula, axis));
     let axis = (0..last).rev().filter(|&axis| fills_vectors(&shape[axis], lanes)).min_by_key(|&axis| gathers(axis))?;

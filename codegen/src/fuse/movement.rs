@@ -12,8 +12,8 @@ const SMALL_PADDING: usize = 4096;
 /// An axis of fewer elements is not worth keeping innermost in memory.
 const FEWEST_INNERMOST: usize = 8;
 
-/// The axis that is innermost in the memory that `x` reads, and its place in `shape`, if a reshape leaves it whole. This
-/// keeps the channels innermost through an upsampling.
+/// The axis that is innermost in the memory that `x` reads, and its place in `shape`, if a reshape leaves it whole.
+/// This keeps the channels innermost through an upsampling.
 fn kept_innermost(x: &Formula, shape: &[Dim]) -> Option<(usize, usize)> {
     let from = x.main_view(0..x.shape.len())?.at.strides.iter().position(|stride| *stride == Dim::ONE)?;
     let (before, size) = (Dim::product(&x.shape[..from]), &x.shape[from]);

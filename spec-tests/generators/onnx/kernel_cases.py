@@ -92,10 +92,10 @@ def upsampling() -> Iterator[Case]:
         feeds = [{"x": floats(batch, 5, *space[:rank])} for batch, *space in [(1, 3, 1), (2, 19, 35)]]
         yield Case(f"transposed-{name}", f"c = Conv(x, v) y = ConvTranspose<{attributes}>(c, w, b)", weights, feeds)
     feeds = [{"x": floats(batch, 5, *space)} for batch, *space in [(1, 3, 1), (2, 19, 35)]]
-    for mode, factors in [("nearest", [2, 3]), ("nearest", [2, 1.5]), ("linear", [2, 2])]:
-        weights = {"v": floats(16, 5, 1, 1), "s": np.array([1, 1, *factors], np.float32)}
+    for mode, across in [("nearest", 3.0), ("nearest", 1.5), ("linear", 2.0)]:
+        weights = {"v": floats(16, 5, 1, 1), "s": np.array([1, 1, 2, across], np.float32)}
         nodes = f'c = Conv(x, v) r = Resize<mode = "{mode}">(c, , s) y = Relu(r)'
-        yield Case(f"resize-{mode}-{factors[1]}", nodes, weights, feeds)
+        yield Case(f"resize-{mode}-{across}", nodes, weights, feeds)
 
 
 def lines() -> Iterator[Case]:

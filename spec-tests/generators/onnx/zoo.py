@@ -50,7 +50,8 @@ def voiced(*shape: int) -> np.ndarray:
     """A vowel-like sound at 16 kHz, so that a voice detector's answer is not just zero."""
     time = np.arange(np.prod(shape)) / 16000
     wave = sum(np.sin(2 * np.pi * 140 * k * time * (1 + 0.1 * time)) / k for k in range(1, 12))
-    return (0.2 * np.reshape(wave, shape)).astype(np.float32) + normal(*shape, scale=0.01)
+    sound: np.ndarray = (0.2 * np.reshape(wave, shape)).astype(np.float32) + normal(*shape, scale=0.01)
+    return sound
 
 
 # Published files.
@@ -194,7 +195,7 @@ def ssdlite(path: Path) -> Feed:
 def lstm_gru(path: Path) -> Feed:
     import torch
 
-    class Tagger(torch.nn.Module):
+    class Tagger(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.embed = torch.nn.Embedding(5000, 128)
@@ -216,7 +217,7 @@ def resnet18_int8(form: str, path: Path) -> Feed:
     feed = {"image": normal(1, 3, 224, 224)}
     batches = iter([feed])
 
-    class Reader(CalibrationDataReader):
+    class Reader(CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Feed | None:
             return next(batches, None)
 
