@@ -3,7 +3,7 @@
     python -m benchmarks.choices [NAME...] [--runs N] [--rounds N]
 
 It sweeps convolutions, alone and three in a row, and chains of products. Each form is written out and timed with no
-choice left to make, and `rulec explain` says which of them the search takes.
+choice left to make, and a dump of the passes says which of them the search takes.
 """
 
 from __future__ import annotations
@@ -106,12 +106,9 @@ def write(path: Path, case: Case, body: str) -> Path:
 def pick(case: Case, scratch: Path, args: argparse.Namespace) -> str:
     """The form of most of the layers."""
     model = write(scratch / "written.graph", case, case.written)
-
-    def firings(rule: str) -> int:
-        words = measure.run([args.rulec, "explain", model, "--run", "--rule", rule]).stdout.split()
-        return 0 if words[1] != "fired" else 1 if words[2] == "once" else int(words[2])
-
-    counts = {rule: firings(rule) for rule in list(case.forms)[1:]}
+    measure.run([args.rulec, "inspect", model, "--clusters", "--dump", scratch / "dump"])
+    result = max((scratch / "dump").glob("*.graph")).read_text()
+    counts = {rule: result.count(f", by {rule}") for rule in list(case.forms)[1:]}
     counts["written"] = max(case.written.count("Conv("), 1) - sum(counts.values())
     return max(counts, key=lambda form: counts[form])
 
