@@ -85,7 +85,7 @@ def product(sizes: tuple[int, ...]) -> Case:
     shapes = {name: sides[at : at + 2] for at, name in enumerate("abc")}
     inputs = list(shapes)[: 3 - weights]
     a, b, c = (name if name in inputs else f"seeded(f32, {shape}, 1)" for name, shape in shapes.items())
-    # Lowering leaves a product of weights to the run if it is much larger than they are.
+    # The search would multiply two weights out beforehand.
     right = f"seeded(f32, {[sides[1], sides[3]]}, 1)" if weights == 2 else f"MatMul({b}, {c})"
     forms = {"written": f"MatMul(MatMul({a}, {b}), {c})", "multiply_right_first": f"MatMul({a}, {right})"}
     declared = ", ".join(f"{name}: f32{shapes[name]}" for name in inputs)

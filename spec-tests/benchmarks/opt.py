@@ -7,7 +7,7 @@ function bodies. Seconds are the best of the rounds: rulec's whole process, but 
 simplify and save. Peak memory is the process's. Latency is that of the result in ONNX Runtime, on
 one thread, over the input's; the error is relative to the largest expected value.
 
-`rulec-greedy` is the pipeline without its `saturate` passes, which shows what they gain.
+`rulec-greedy` applies the same rules with no e-graph, which shows what that gains.
 
 The exit status is 1 if rulec failed, or if ONNX Runtime could not run its result.
 """

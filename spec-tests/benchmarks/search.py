@@ -4,7 +4,7 @@
 
 Each case has a model.onnx and a best.onnx. `run` is rulec's time on the first over the faster engine's on the second.
 `opt` is ONNX Runtime's time on what `rulec opt` makes of the first, over its time on the second, and `greedy` is the
-same for the pipeline that has no e-graph.
+same with the same rules, but no e-graph.
 """
 
 from __future__ import annotations
