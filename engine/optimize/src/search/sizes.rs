@@ -1,7 +1,7 @@
 //! The typical size of each symbol, at which forms are compared.
 
 use rulec_dsl::{TYPICAL_SIZE, typical};
-use rulec_ir::{Bindings, Dim, Graph, Info, Symbol};
+use rulec_ir::{Atom, Bindings, Dim, Graph, Info, Symbol};
 
 use crate::error::{PassError, Result};
 
@@ -15,6 +15,8 @@ impl Sizes {
             let alone = axis == 0 && graph.inputs.iter().any(|input| input.declared.dims().len() > 1);
             dim.visit_symbols(&mut |symbol| _ = sizes.entry(symbol).or_insert(if alone { 1 } else { TYPICAL_SIZE }));
         }
+        let results = graph.with_regions().into_iter().flat_map(Graph::ops).flat_map(|node| &node.results);
+        results.flat_map(|info| info.ty.dims()).for_each(|size| make_room_for_windows(size, &mut sizes));
         for (name, size) in given {
             let typical = sizes.get_mut(&Symbol::Named(name.as_str().into()));
             let typical = typical.ok_or_else(|| PassError::UnknownSymbol(name.clone()))?;
@@ -37,5 +39,29 @@ impl Sizes {
 
     pub fn bytes(&self, info: &Info) -> u64 {
         self.elements(info).saturating_mul(info.ty.dtype().map_or(4, |dtype| dtype.size() as u64))
+    }
+}
+
+/// A waveform of the usual length may hold no window at all, and then all forms of what follows cost the same. So where
+/// `size` is a quotient that comes to nothing, its symbols grow until it does not, if that happens soon.
+fn make_room_for_windows(size: &Dim, sizes: &mut Bindings) {
+    if size.eval(sizes).is_none_or(|count| count > 0) {
+        return;
+    }
+    let (mut divides, mut clamps) = (false, false);
+    size.visit_atoms(&mut |atom| {
+        divides |= matches!(atom, Atom::Div(..));
+        clamps |= matches!(atom, Atom::Min(..) | Atom::Max(..));
+    });
+    let grown = |factor: i64| {
+        let is_length = |symbol, value| value >= TYPICAL_SIZE && size.any_symbol(|own| own == symbol);
+        let grow = |(&symbol, &value): (&Symbol, &i64)| {
+            (symbol, if is_length(symbol, value) { value.max(TYPICAL_SIZE * factor) } else { value })
+        };
+        Bindings::from_iter(sizes.iter().map(grow))
+    };
+    let roomy = [4, 16, 64].into_iter().map(grown).find(|grown| size.eval(grown) > Some(0));
+    if let Some(roomy) = roomy.filter(|_| divides && !clamps) {
+        *sizes = roomy;
     }
 }
