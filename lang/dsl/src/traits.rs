@@ -7,6 +7,9 @@ rulec_ir::named! {
         Associative "associative", Commutative "commutative", Costly "costly", Dequantizing "dequantizing",
         Effect "effect", Elementwise "elementwise", Movement "movement", Pooling "pooling", Pure "pure",
         Quantizable "quantizable", Reduction "reduction",
+        // How an op's shapes fit together.
+        Broadcasting "broadcasting", Convolving "convolving", Joining "joining", Multiplying "multiplying",
+        Normalizing "normalizing", Reshaping "reshaping",
         // What an op does to a variable.
         Declaring "declaring", Initializing "initializing", Restoring "restoring", Reading "reading",
         Assigning "assigning", Updating "updating",

@@ -22,6 +22,18 @@ pub enum Rounding {
     Unknown,
 }
 
+/// Whether a primitive on floats is no plain arithmetic.
+pub fn differs_between_runtimes(core: &Core) -> bool {
+    match core {
+        Core::Unary(op) => {
+            !matches!(op, Unary::Sqrt | Unary::Neg | Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round)
+        }
+        Core::Binary(op) => *op == Binary::Pow,
+        Core::Reduce { .. } | Core::Scan { .. } | Core::Pool { .. } | Core::Dot(_) | Core::Conv { .. } => true,
+        _ => false,
+    }
+}
+
 impl Rounding {
     /// Adds a primitive that gave `result`. `widely` computes it again in `f64`.
     pub fn after(
@@ -42,13 +54,7 @@ impl Rounding {
             | Core::Binary(Binary::Min | Binary::Max | Binary::Rem)
             | Core::Compare(_)
             | Core::Cast { .. } => return self.followed(),
-            Core::Unary(_)
-            | Core::Binary(_)
-            | Core::Reduce { .. }
-            | Core::Scan { .. }
-            | Core::Pool { .. }
-            | Core::Dot(_)
-            | Core::Conv { .. } => return Rounding::Unknown,
+            _ if differs_between_runtimes(core) => return Rounding::Unknown,
             _ => return self,
         }
         let least = match result.ty().dtype() {

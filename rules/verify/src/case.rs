@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use fastrand::Rng;
 use rulec_dsl::{Builder, Form, Library, Trait, Usage};
 use rulec_ir::{Bindings, Datum, Dim, Graph, Info, Name, Node, OpError, Tensor, TensorType, Value};
 use rulec_rules::{Context, Definition, Miss, Patch, Subject, find_patches};
 
 use crate::generate::{Draft, Problem};
+use crate::trace::{Expansion, Side};
+use crate::values::Flavour;
 
 /// One firing of a rule. The two sides have the same inputs, of fixed shapes.
 pub struct Case {
@@ -15,6 +18,7 @@ pub struct Case {
     /// The left side as the matcher saw it, perhaps with symbolic sizes.
     pub matched: Graph,
     pub approximate: Vec<(Tensor, f64)>,
+    expansions: [Expansion; 2],
 }
 
 /// Inputs, and what the two sides make of them.
@@ -28,10 +32,33 @@ pub struct Difference {
 const TERMS_PER_ELEMENT: f64 = 16.0;
 
 impl Case {
+    pub fn new(left: Graph, right: Graph, matched: Graph, approximate: Vec<(Tensor, f64)>) -> Case {
+        let expansions = [&left, &right].map(Expansion::of);
+        Case { left, right, matched, approximate, expansions }
+    }
+
+    /// The left and the right, for a trace.
+    pub fn sides(&self) -> [Side<'_>; 2] {
+        [(&self.left, &self.expansions[0]), (&self.right, &self.expansions[1])]
+    }
+
+    /// How many nodes both sides come to, with each op's body in its place.
+    pub fn steps(&self, library: &Library) -> usize {
+        steps(library, &self.left) + steps(library, &self.right)
+    }
+
     /// About what one run of both sides takes, in elements.
     pub fn work(&self, library: &Library) -> usize {
         (work(library, &self.left) + work(library, &self.right)).max(1.0) as usize
     }
+}
+
+fn steps(library: &Library, graph: &Graph) -> usize {
+    let of_node = |node: &Node| match library.instance_of(graph, node).as_ref().map(|instance| &instance.form) {
+        Ok(Form::Body(body)) => steps(library, body),
+        _ => 1,
+    };
+    graph.ops().map(of_node).sum()
 }
 
 fn work(library: &Library, graph: &Graph) -> f64 {
@@ -102,10 +129,33 @@ fn retyped(library: &Library, graph: &Graph, mut retype: impl FnMut(&Info) -> In
     let mut builder = Builder::new(library, Graph::default());
     let inputs: Vec<Value> =
         graph.inputs.iter().map(|input| builder.graph.add_input("", retype(&graph[input.value]))).collect();
-    for output in builder.inline(graph, &inputs).ok()? {
+    finished(builder, graph, &inputs)
+}
+
+fn finished(mut builder: Builder, graph: &Graph, inputs: &[Value]) -> Option<Graph> {
+    for output in builder.inline(graph, inputs).ok()? {
         builder.graph.add_output("", output);
     }
     Some(builder.graph)
+}
+
+/// A copy with drawn elements in each constant that a full walk has left open.
+pub fn with_weights(problem: &Problem, graph: &Graph, random: &mut Rng) -> Option<Graph> {
+    let mut builder = Builder::new(problem.library, Graph::default());
+    let mut inputs = vec![];
+    for info in graph.inputs.iter().map(|input| &graph[input.value]) {
+        let ty = info.ty.as_tensor()?;
+        inputs.push(match info.constant {
+            true => builder.graph.add_constant(problem.values().tensor(
+                ty.dtype,
+                &ty.fixed_shape()?,
+                Flavour::Positive,
+                random,
+            )?),
+            false => builder.graph.add_input("", info.clone()),
+        });
+    }
+    finished(builder, graph, &inputs)
 }
 
 /// Equal sizes get the same symbol. `which` has a bit for each size that becomes one, by its remainder.
@@ -172,7 +222,7 @@ pub fn fire(problem: &Problem, draft: Draft) -> Firings {
     let case = |patch: &Patch<Value>| {
         let [matched, right] = sides(library, &graph, patch)?;
         let (left, right) = (at_sizes(library, &matched, &bindings), at_sizes(library, &right, &bindings));
-        Some(Case { left, right, matched, approximate: draft.approximate.clone() })
+        Some(Case::new(left, right, matched, draft.approximate.clone()))
     };
     firings.miss = find_patches(context, &subject, problem.rule, start, &mut |_| true, &mut |patch| {
         match case(&patch) {

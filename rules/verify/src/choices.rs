@@ -6,13 +6,22 @@ use fastrand::Rng;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// The option taken at each choice. A key names a place in the pattern, so changing one choice leaves the others alone.
-pub type Recipe = FxHashMap<u64, usize>;
+pub type Recipe = FxHashMap<u64, Pick>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pick {
+    This(usize),
+    /// Any other, by weight.
+    Not(usize),
+}
 
 #[derive(Clone, Copy, Hash)]
 pub struct Choice {
     pub key: u64,
     pub taken: usize,
     pub count: usize,
+    /// How many of a hundred draws would take the same option.
+    pub percent: u8,
 }
 
 pub enum Source<'a> {
@@ -34,7 +43,7 @@ pub fn hash(value: impl Hash) -> u64 {
 }
 
 pub fn recipe_of(made: &[Choice]) -> Recipe {
-    made.iter().map(|choice| (choice.key, choice.taken)).collect()
+    made.iter().map(|choice| (choice.key, Pick::This(choice.taken))).collect()
 }
 
 impl<'a> Choices<'a> {
@@ -49,28 +58,42 @@ impl<'a> Choices<'a> {
     /// One of the options, which come simplest first. Those of weight 0 are never taken.
     pub fn weighted<T>(&mut self, label: &str, options: impl IntoIterator<Item = (T, u32)>) -> Option<T> {
         let mut options: Vec<(T, u32)> = options.into_iter().filter(|(_, weight)| *weight > 0).collect();
-        let count = options.len();
+        let taken = self.take(label, options.len(), |at| options[at].1)?;
+        Some(options.swap_remove(taken).0)
+    }
+
+    /// One of the numbers below `count`.
+    pub fn below(&mut self, label: &str, count: usize) -> Option<usize> {
+        self.take(label, count, |_| 1)
+    }
+
+    fn take(&mut self, label: &str, count: usize, weight: impl Fn(usize) -> u32) -> Option<usize> {
         if count < 2 {
-            return options.pop().map(|(option, _)| option);
+            return count.checked_sub(1);
         }
         let name = hash((self.place, label));
         let key = hash((name, self.repeats.entry(name).and_modify(|seen| *seen += 1).or_default()));
         let taken = match &mut self.source {
-            Source::Sample(recipe, random) => recipe.get(&key).copied().filter(|&at| at < count).or_else(|| {
-                let mut left = i64::from(random.u32(..options.iter().map(|(_, weight)| weight).sum::<u32>()));
-                options.iter().position(|(_, weight)| {
-                    left -= i64::from(*weight);
-                    left < 0
-                })
-            })?,
+            Source::Sample(recipe, random) => match recipe.get(&key).copied() {
+                Some(Pick::This(at)) if at < count => at,
+                pick => {
+                    let mut open = (0..count).filter(|&at| pick != Some(Pick::Not(at)));
+                    let mut left = i64::from(random.u32(..open.clone().map(&weight).sum::<u32>()));
+                    open.find(|&at| {
+                        left -= i64::from(weight(at));
+                        left < 0
+                    })?
+                }
+            },
             Source::Exhaust(path, random) => match (path.get(self.made.len()), random) {
                 (Some(&taken), _) => taken,
                 (None, Some(random)) => random.usize(..count),
                 (None, None) => 0,
             },
         };
-        self.made.push(Choice { key, taken, count });
-        Some(options.swap_remove(taken).0)
+        let percent = (100 * weight(taken) / (0..count).map(&weight).sum::<u32>()) as u8;
+        self.made.push(Choice { key, taken, count, percent });
+        Some(taken)
     }
 
     pub fn any<T>(&mut self, label: &str, options: impl IntoIterator<Item = T>) -> Option<T> {
@@ -79,7 +102,10 @@ impl<'a> Choices<'a> {
 
     /// Both answers are part of the full walk.
     pub fn flag(&mut self, label: &str, percent: u32) -> bool {
-        self.weighted(label, [(false, 100 - percent), (true, percent)]) == Some(true)
+        match percent {
+            0 | 100 => percent == 100,
+            _ => self.take(label, 2, |at| [100 - percent, percent][at]) == Some(1),
+        }
     }
 
     /// A variation that only samples have.

@@ -6,7 +6,7 @@ use rulec_dsl::print_graph;
 use rulec_ir::{DType, Datum, Dim, Graph, Tensor};
 
 use crate::case::{Case, Difference};
-use crate::choices::{Choice, recipe_of};
+use crate::choices::{Choice, Pick, recipe_of};
 use crate::generate::{Aim, Problem};
 use crate::judge::Finding;
 use crate::search::Search;
@@ -89,13 +89,13 @@ impl Problem<'_> {
         let (mut search, mut random, mut improved) = (Search::new(self, aim, 1), Rng::with_seed(1), true);
         while std::mem::take(&mut improved) {
             for position in 0.. {
-                let Some(&Choice { key, taken, count }) = made.get(position) else { break };
+                let Some(&Choice { key, taken, count, .. }) = made.get(position) else { break };
                 for option in (0..count.min(3)).filter(|&option| option != taken) {
                     if search.attempts >= MAX_ATTEMPTS {
                         return (case, difference);
                     }
                     let mut recipe = recipe_of(&made);
-                    recipe.insert(key, option);
+                    recipe.insert(key, Pick::This(option));
                     let sample = search.follow(&recipe);
                     let mut smaller = sample.cases.into_iter().filter(|other| weight(other) < weight(&case));
                     let failing = smaller.find_map(|other| {

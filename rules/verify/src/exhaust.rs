@@ -1,59 +1,29 @@
 //! A proof within bounds: every instance is built, and the solver shows its sides equal for all values.
+//!
+//! This picks the bounds. It tries the widest first, and settles for narrower ones where there are too many instances.
 
 use std::collections::BTreeSet;
 
-use fastrand::Rng;
 use itertools::Itertools;
-use rulec_dsl::{Library, Need, Rule};
-use rulec_ir::{DType, Dim, OpError, Tensor};
-use rulec_rules::Reason;
+use rulec_dsl::{Library, Rule};
+use rulec_ir::{DType, Name};
 
-use crate::case::{Case, fire};
-use crate::choices::Source;
-use crate::general::{self, CONTENTS, CONTENTS_AND_SHAPES};
-use crate::generate::{BOUND, Draft, Limit, LimitKind, ORDINARY, Problem, Walk, has_runs};
-use crate::judge::Finding;
-use crate::prove::{Answer, Claim, Solver};
+use crate::general::{self, Ignored};
+use crate::generate::{BOUND, Limit, LimitKind, ORDINARY, Problem, Walk, has_runs};
+use crate::prove::Solver;
 use crate::verdict::Verdict;
+use crate::walk::{Covered, Halt, Walker, open};
 
 /// The most work that a walk through all shapes may take. A draft counts 1.
-const MAX_WORK: usize = 200_000;
+const MAX_WORK: usize = 16_000;
+/// The same for a walk that proves a rule outright, and for the last that is tried.
+const LAST_WORK: usize = 60_000;
 /// The same, within bounds that the user has widened.
 const WIDENED_WORK: usize = 10_000_000;
 /// The most for a walk that only adds dtypes.
-const SPARE_WORK: usize = 40_000;
-/// The work after which the library, with all the instances that it has kept, is dropped.
-const STAGE_WORK: usize = 45_000;
-const INSTANCE: usize = 10;
-const QUERY: usize = 100;
-const PROBES: usize = 300;
-const STRIDE: usize = 3;
-/// A `~c` with fewer digits would excuse more than rounding.
-const MAX_SLACK: f64 = 1e-4;
-
-/// Why a walk ended early.
-enum Halt {
-    TooLong,
-    Unproved(String),
-    Refuted(String),
-}
-
-fn open() -> Halt {
-    Halt::Unproved("it has a setting or constant that can only be sampled".into())
-}
-
-fn needs_elements() -> Halt {
-    Halt::Unproved("its result depends on the elements of a constant".into())
-}
-
-/// What a whole walk went through.
-#[derive(Default)]
-struct Covered {
-    /// The first instance's first dtype, other than `bool` where it has one, if there was an instance.
-    first: Option<DType>,
-    dtypes: BTreeSet<DType>,
-    limits: BTreeSet<Limit>,
-}
+const SPARE_WORK: usize = 6_000;
+/// A trait with more ops than this has each taken at a lower rank.
+const FEW_OPS: usize = 40;
 
 fn listed(dtypes: &BTreeSet<DType>) -> String {
     ORDINARY.iter().filter(|dtype| dtypes.contains(dtype)).sorted().join(" ")
@@ -91,252 +61,224 @@ impl Bounds {
     }
 }
 
-impl Draft {
-    /// Empty results have no elements to differ in, and the matcher checks their types.
-    fn is_empty(&self) -> bool {
-        let mut results = self.graph.output_values().flat_map(|value| &self.graph[value.node].results);
-        results.all(|info| info.ty.dims().contains(&Dim::ZERO))
-    }
-}
-
 struct Prover<'a> {
-    library: &'a Library,
-    rule: &'a Rule,
-    /// What the conditions that the walks pass over look at.
-    ignored: &'static [&'static str],
-    solver: &'a mut Solver,
-    /// Whether the written rule has fired in a walk. If it never does, the walks say nothing of it.
-    witnessed: bool,
+    walker: Walker<'a>,
     bounds: Bounds,
-    was_too_long: bool,
-}
-
-/// The rule, in a library that lasts for a part of a walk.
-struct Stage<'a> {
-    written: Problem<'a>,
-    /// One that fires wherever that does.
-    general: Problem<'a>,
-    solver: &'a mut Solver,
-    witnessed: &'a mut bool,
 }
 
 /// `Proved`, `Bounded` or `Refuted`, or why it is none of them.
 pub fn exhaust(library: &Library, rule: &Rule, solver: &mut Solver, bounds: Bounds) -> Result<Verdict, String> {
-    let mut prover =
-        Prover { library, rule, ignored: CONTENTS_AND_SHAPES, solver, witnessed: false, bounds, was_too_long: false };
+    let mut prover = Prover { walker: Walker { library, rule, ignored: Ignored::ContentsAndShapes, solver }, bounds };
     let mut outcome = if general::builds_pointwise(library, rule) { prover.pointwise() } else { Err(open()) };
-    if let Err(Halt::TooLong | Halt::Unproved(_)) = outcome {
-        outcome = Prover { ignored: CONTENTS, witnessed: false, ..prover }.bounded();
+    if let Err(Halt::TooLong | Halt::Unproved(_) | Halt::NeedsCondition) = outcome {
+        outcome = prover.bounded(Ignored::Contents);
+    }
+    if matches!(outcome, Err(Halt::Unproved(_) | Halt::NeedsCondition)) && general::asks_of_graph(library, rule) {
+        outcome = prover.bounded(Ignored::Weights);
     }
     outcome.or_else(|halt| match halt {
         Halt::Refuted(test) => Ok(Verdict::Refuted { test }),
-        Halt::Unproved(why) => Err(why),
+        Halt::Unproved(why) | Halt::Undecided(why) => Err(why),
+        Halt::NeedsCondition => Err("it relies on a condition that a proof passes over".into()),
         Halt::TooLong => Err("it has too many instances to go through".into()),
     })
+}
+
+fn shapes(Walk { rank, sizes: (least, most), .. }: Walk) -> String {
+    format!(
+        "ranks up to {rank}; free sizes {}",
+        if least == most { format!("of {most}") } else { format!("{least} to {most}") }
+    )
+}
+
+fn no_instance() -> Halt {
+    Halt::Unproved("it has no instance within the bounds of a proof".into())
+}
+
+/// The text before the last dot of an op's name.
+fn dialect(op: &Name) -> &str {
+    op.rsplit_once('.').map_or("", |(dialect, _)| dialect)
 }
 
 impl Prover<'_> {
     /// Where both sides are pointwise and nothing looks at a shape, one element stands for those of all shapes.
     fn pointwise(&mut self) -> Result<Verdict, Halt> {
         let walk = Walk { pointwise: true, rank: 1, sizes: (1, 1), ..self.bounds.walk() };
-        let covered = self.longest(walk, self.most_work())?;
+        let covered = self.longest(walk, self.allowed(2 * LAST_WORK))?;
         covered.first.ok_or_else(open)?;
         let is_whole = covered.limits.iter().all(|limit| limit.kind == LimitKind::Scope);
         let text = described("all ranks and sizes".into(), listed(&covered.dtypes), covered.limits);
         Ok(if is_whole { Verdict::Proved { scope: text } } else { Verdict::Bounded { bounds: text } })
     }
 
-    fn most_work(&self) -> usize {
-        if self.bounds.are_widened() { WIDENED_WORK } else { MAX_WORK }
+    fn allowed(&self, work: usize) -> usize {
+        if self.bounds.are_widened() { WIDENED_WORK } else { work }
     }
 
-    /// What a walk covers, unless it is too long or the written rule does not fire in it.
-    fn try_walk(&mut self, walk: Walk, most: usize) -> Result<Option<Covered>, Halt> {
-        self.witnessed = false;
-        match self.longest(walk, most) {
-            Ok(covered) => Ok(Some(covered).filter(|covered| covered.first.is_some() && self.witnessed)),
-            Err(Halt::TooLong) => {
-                self.was_too_long = true;
-                Ok(None)
+    fn bounded(&mut self, ignored: Ignored) -> Result<Verdict, Halt> {
+        self.walker.ignored = ignored;
+        let ops = Problem::new(self.walker.library, self.walker.rule).open_ops();
+        let mut bounds = match (self.all_ops(), ops) {
+            (Err(Halt::TooLong | Halt::Unproved(_) | Halt::Undecided(_)), Some(ops)) if !self.bounds.are_widened() => {
+                self.each_op(ops)?
             }
-            Err(halt) => Err(halt),
+            (outcome, _) => outcome?,
+        };
+        // Many a wrong rule holds up to rank 3, and one size is enough to show that.
+        let rank = self.bounds.rank + 1;
+        let beyond = Walk { rank, sizes: (2, 2), dtype: Some(DType::F32), run: 2, is_narrow: true, ..Walk::FULL };
+        if let Err(refuted @ Halt::Refuted(_)) = self.walker.walk(beyond, SPARE_WORK / 3) {
+            return Err(refuted);
         }
+        if ignored == Ignored::Weights {
+            bounds += "; no constants but the pattern's, and no other users";
+        }
+        Ok(Verdict::Bounded { bounds })
     }
 
-    /// Goes through all shapes in one dtype, and through all dtypes in a few shapes, unless all of both are few. If
-    /// even one dtype has too many shapes, it settles for smaller bounds.
-    fn bounded(&mut self) -> Result<Verdict, Halt> {
-        let (full, most) = (self.bounds.walk(), self.most_work());
-        let shapes =
-            |Walk { rank, sizes: (least, most), .. }| format!("ranks up to {rank}; free sizes {least} to {most}");
-        if let Some(all) = self.try_walk(full, SPARE_WORK)? {
-            return Ok(Verdict::Bounded { bounds: described(shapes(full), listed(&all.dtypes), all.limits) });
+    /// Goes through all shapes in one dtype, and through all dtypes in a few shapes, unless all of both are few.
+    fn all_ops(&mut self) -> Result<String, Halt> {
+        let full = self.bounds.walk();
+        if let Some((_, all)) = unless_too_long(self.first_with_instance([full], SPARE_WORK))? {
+            return Ok(described(shapes(full), listed(&all.dtypes), all.limits));
         }
-        let (mut few, mut few_shapes) = (Covered::default(), String::new());
-        for (rank, sizes) in [(2, (2, 2)), (3, (2, 2)), (2, (1, 2)), (4, (2, 2))] {
-            if let Some(covered) = self.try_walk(Walk { rank, sizes, run: 2, ..Walk::FULL }, SPARE_WORK / 2)? {
-                let sizes = (sizes.0..=sizes.1).join(" or ");
-                (few, few_shapes) = (covered, format!("ranks up to {rank} and size {sizes}"));
-                break;
-            }
+        let small = [(2, (2, 2)), (2, (1, 2)), (3, (2, 2)), (4, (2, 2))];
+        let small = small.map(|(rank, sizes)| Walk { rank, sizes, run: 2, is_narrow: true, ..Walk::FULL });
+        let few = unless_too_long(self.first_with_instance(small, SPARE_WORK))?;
+        let dtype = few.as_ref().and_then(|(_, few)| few.first).unwrap_or(DType::F32);
+        let (walk, all) = self.widest(Walk { dtype: Some(dtype), ..full })?;
+        let mut dtypes = listed(&all.dtypes);
+        if let Some((small, few)) = few.filter(|(_, few)| !few.dtypes.is_subset(&all.dtypes)) {
+            let is_known = |own: &Limit| own.kind == LimitKind::Scope || all.limits.contains(own);
+            let limits = few.limits.into_iter().filter(|own| !is_known(own)).map(|own| own.text);
+            let within = [shapes(small)].into_iter().chain(limits).join("; ");
+            dtypes += &format!(", and {} ({within})", listed(&(&few.dtypes - &all.dtypes)));
         }
-        let full = Walk { dtype: Some(few.first.unwrap_or(DType::F32)), ..full };
-        let smaller = [(0, (1, 2)), (1, (1, 2)), (2, (1, 2)), (-1, (1, 2)), (0, (2, 2)), (1, (2, 2)), (2, (2, 2))];
-        let smaller = smaller.into_iter().filter(|_| !self.bounds.are_widened()).collect_vec();
-        self.was_too_long = false;
-        for (more, sizes) in [(0, full.sizes), (1, full.sizes)].into_iter().chain(smaller) {
-            if sizes == full.sizes && self.was_too_long {
+        Ok(described(shapes(walk), dtypes, all.limits))
+    }
+
+    /// The widest bounds up to those of `full` that the work allows. The rank goes beyond them if the rule needs that.
+    fn widest(&mut self, full: Walk) -> Result<(Walk, Covered), Halt> {
+        let narrow = Walk { is_narrow: true, run: 2, parts: 2, ..full };
+        let steps = [
+            (full, MAX_WORK),
+            (Walk { sizes: (1, 2), ..full }, MAX_WORK),
+            (Walk { sizes: (2, 2), ..full }, MAX_WORK),
+            (Walk { sizes: (1, 2), ..narrow }, MAX_WORK),
+            (Walk { sizes: (2, 2), ..narrow }, LAST_WORK),
+            (Walk { sizes: (1, 2), rank: 2, ..narrow }, MAX_WORK),
+            (Walk { sizes: (1, 2), ..narrow }, LAST_WORK),
+            (Walk { sizes: (2, 2), rank: 2, ..narrow }, LAST_WORK),
+        ];
+        let mut too_long: Vec<(Walk, usize)> = vec![];
+        for (walk, most) in steps.into_iter().take(if self.bounds.are_widened() { 1 } else { steps.len() }) {
+            let is_within = |(other, work): &(Walk, usize)| {
+                *work >= most && other.is_narrow && other.rank <= walk.rank && other.sizes.0 >= walk.sizes.0
+            };
+            if too_long.iter().any(is_within) {
                 continue;
             }
-            let walk = Walk { rank: full.rank.saturating_add_signed(more), sizes, ..full };
-            let Some(mut all) = self.try_walk(walk, most)? else { continue };
-            let mut dtypes = listed(&all.dtypes);
-            if !few.dtypes.is_subset(&all.dtypes) {
-                dtypes += &format!(", and {} at {few_shapes}", listed(&(&few.dtypes - &all.dtypes)));
-                let known = all.limits.iter().map(|limit| limit.text.clone()).collect_vec();
-                all.limits.extend(
-                    few.limits.into_iter().filter(|own| own.kind != LimitKind::Runs && !known.contains(&own.text)),
-                );
+            let ranks = if walk.rank < full.rank { walk.rank..=walk.rank } else { walk.rank..=walk.rank + 2 };
+            match self.first_with_instance(ranks.map(|rank| Walk { rank, ..walk }), self.allowed(most)) {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => {}
+                Err(Halt::TooLong) => too_long.push((walk, most)),
+                Err(halt) => return Err(halt),
             }
-            return Ok(Verdict::Bounded { bounds: described(shapes(walk), dtypes, all.limits) });
         }
-        Err(if self.was_too_long {
-            Halt::TooLong
-        } else {
-            Halt::Unproved("it has no instance within the bounds of a proof".into())
-        })
+        Err(if too_long.is_empty() { no_instance() } else { Halt::TooLong })
+    }
+
+    /// The first of these walks in which the written rule fires. They get longer, so it stops at one that is too long.
+    fn first_with_instance(
+        &mut self,
+        walks: impl IntoIterator<Item = Walk>,
+        most: usize,
+    ) -> Result<Option<(Walk, Covered)>, Halt> {
+        // Where only the conditions that are passed over keep it from firing, a higher rank is unlikely to help.
+        let mut hopeless = vec![];
+        for walk in walks {
+            if hopeless.contains(&walk.sizes) {
+                continue;
+            }
+            let covered = self.longest(walk, most)?;
+            if covered.is_witnessed {
+                return Ok(Some((walk, covered)));
+            }
+            hopeless.extend((covered.drafts > 0).then_some(walk.sizes));
+        }
+        Ok(None)
     }
 
     /// The walk with the longest runs that the work allows.
     fn longest(&mut self, walk: Walk, most: usize) -> Result<Covered, Halt> {
-        if !has_runs(self.rule) || walk.run <= 2 || self.bounds.are_widened() {
-            return self.walk(walk, most);
+        if !has_runs(self.walker.rule) || walk.run <= 2 || self.bounds.are_widened() {
+            return self.walker.walk(walk, most);
         }
-        match self.walk(walk, most / 4) {
-            Err(Halt::TooLong) => self.walk(Walk { run: 2, ..walk }, most),
+        match self.walker.walk(walk, most / 2) {
+            Err(Halt::TooLong) => self.walker.walk(Walk { run: 2, ..walk }, most),
             done => done,
         }
     }
 
-    fn staged<T>(&mut self, work: impl FnOnce(Stage) -> Result<T, Halt>) -> Result<T, Halt> {
-        let (library, key) = self.library.blank_copy(self.rule.key);
-        let forward = library.rule(key).ok_or_else(open)?;
-        let rule = forward.reversed.clone().filter(|_| !self.rule.item.both_ways).unwrap_or(forward);
-        let general = general::without(&library, &rule, self.ignored).ok_or_else(needs_elements)?;
-        let (written, general) =
-            (Problem::new(&library, &rule), Problem::for_walks(&library, &rule, &general, self.ignored));
-        work(Stage { written, general, solver: self.solver, witnessed: &mut self.witnessed })
-    }
-
-    fn walk(&mut self, walk: Walk, most: usize) -> Result<Covered, Halt> {
-        if self.staged(|stage| stage.estimate(walk, most))? > most as f64 {
-            return Err(Halt::TooLong);
-        }
-        let (mut path, mut covered) = (vec![], Covered::default());
-        // The estimate may fall short.
-        for _ in 0..(most + most / 2).div_ceil(STAGE_WORK) {
-            if self.staged(|mut stage| stage.advance(walk, &mut path, &mut covered))? {
-                return Ok(covered);
+    /// For a rule about any op with a trait: a small walk for each such op of the user's, and of the dialects that the
+    /// pattern names. The bounds list those for which it came to a proof, which must be most of those that it fired on.
+    fn each_op(&mut self, ops: &[Name]) -> Result<String, Halt> {
+        let Walker { library, rule, .. } = self.walker;
+        let named = Problem::new(library, rule).listed_ops();
+        let is_near = |op: &Name| {
+            named.iter().any(|other| dialect(other) == dialect(op))
+                || library.op(*op).is_some_and(|(key, _)| !library.is_standard(key.file))
+        };
+        let ops: Vec<Name> = ops.iter().copied().filter(is_near).collect();
+        let (rank, most) = if ops.len() > FEW_OPS { (2, 700) } else { (3, 3_000) };
+        for sizes in [(2, 2), (1, 2)] {
+            let walk = Walk { rank, sizes, dtype: Some(DType::F32), run: 2, parts: 2, is_narrow: true, ..Walk::FULL };
+            let (mut proved, mut missed, mut all) = (vec![], 0, Covered::default());
+            let mut work = 0;
+            self.walker.staged(false, |stage| {
+                for &op in &ops {
+                    let mut covered = Covered::default();
+                    match stage.advance(Walk { op: Some(op), ..walk }, &mut vec![], &mut covered, most) {
+                        Err(halt @ (Halt::Refuted(_) | Halt::NeedsCondition)) => return Err(halt),
+                        Ok(true) if covered.is_witnessed => {
+                            proved.push(op);
+                            all.dtypes.append(&mut covered.dtypes);
+                            all.limits.append(&mut covered.limits);
+                        }
+                        Ok(true) => {}
+                        _ => missed += usize::from(covered.drafts > 0),
+                    }
+                    work += covered.work;
+                    if proved.is_empty() && work > SPARE_WORK {
+                        break;
+                    }
+                }
+                Ok(())
+            })?;
+            if proved.len() > missed {
+                // Many ops leave many settings at their defaults.
+                let count = all.limits.len();
+                all.limits.retain(|limit| limit.kind != LimitKind::Default);
+                let defaults = if all.limits.len() < count { "; other attributes at their defaults" } else { "" };
+                let names = proved.iter().map(|op| op.strip_prefix("onnx.").unwrap_or(op)).sorted().join(" ");
+                return Ok(format!(
+                    "{}{defaults}; only the ops {names}",
+                    described(shapes(walk), listed(&all.dtypes), all.limits)
+                ));
+            }
+            if missed > 0 {
+                return Err(Halt::Unproved(
+                    "most of its ops have too many instances, or need more than normal forms".into(),
+                ));
             }
         }
-        Err(Halt::TooLong)
+        Err(no_instance())
     }
 }
 
-impl Stage<'_> {
-    /// Estimates a walk's work from random paths. Few of those get far, so after each [`STRIDE`] choices new ones set
-    /// out from where the survivors are, each standing for an equal share of the paths that reach that depth.
-    fn estimate(&self, walk: Walk, most: usize) -> Result<f64, Halt> {
-        let (mut random, mut total, mut starts) = (Rng::with_seed(1), 0.0, vec![(vec![], 1.0)]);
-        while !starts.is_empty() {
-            let share = starts.iter().map(|(_, paths)| paths).sum::<f64>() / PROBES as f64;
-            let (mut survivors, mut credit) = (vec![], -random.f64());
-            for (start, paths) in &starts {
-                credit += paths / share;
-                while credit > 0.0 {
-                    credit -= 1.0;
-                    let attempt = self.general.attempt(Source::Exhaust(start, Some(&mut random)), walk);
-                    attempt.limits.ok_or_else(open)?;
-                    let made = &attempt.made[..attempt.made.len().min(start.len() + STRIDE)];
-                    let paths = share * made[start.len()..].iter().map(|choice| choice.count as f64).product::<f64>();
-                    if made.len() < attempt.made.len() {
-                        survivors.push((made.iter().map(|choice| choice.taken).collect::<Vec<_>>(), paths));
-                        continue;
-                    }
-                    let draft = attempt.draft.ok().filter(|draft| !draft.is_empty());
-                    let instances = draft.map_or(0, |draft| fire(&self.general, draft).cases.len());
-                    total += paths * (1 + INSTANCE * instances) as f64;
-                }
-            }
-            starts = if total > most as f64 { vec![] } else { survivors };
-        }
-        Ok(total)
-    }
-
-    /// Goes on from the draft that `path` leads to, and says whether the walk is over.
-    fn advance(&mut self, walk: Walk, path: &mut Vec<usize>, covered: &mut Covered) -> Result<bool, Halt> {
-        let (mut work, queries) = (0, self.solver.queries());
-        while work + QUERY * (self.solver.queries() - queries) < STAGE_WORK {
-            let mut attempt = self.general.attempt(Source::Exhaust(path, None), walk);
-            covered.limits.append(&mut attempt.limits.ok_or_else(open)?);
-            work += 1;
-            if let Some(draft) = attempt.draft.ok().filter(|draft| !draft.is_empty()) {
-                work += INSTANCE * self.draft(draft, covered)?;
-            }
-            while attempt.made.pop_if(|choice| choice.taken + 1 == choice.count).is_some() {}
-            *path = attempt.made.iter().map(|choice| choice.taken).collect();
-            let Some(last) = path.last_mut() else { return Ok(true) };
-            *last += 1;
-        }
-        Ok(false)
-    }
-
-    /// Proves each firing on a draft, and gives their number.
-    fn draft(&mut self, draft: Draft, covered: &mut Covered) -> Result<usize, Halt> {
-        let relative = |(tensor, unit): &(Tensor, f64)| Some(unit / tensor.to_f64s().ok()?.first()?.abs());
-        let slack = draft.approximate.iter().map(relative).sum::<Option<f64>>().filter(|slack| *slack <= MAX_SLACK);
-        let (numerics, markers) = (self.general.rule.item.numerics, draft.markers.clone());
-        let claim = Claim { numerics, slack: slack.ok_or_else(open)?, markers };
-        *self.witnessed = *self.witnessed || !fire(&self.written, draft.clone()).cases.is_empty();
-        let firings = fire(&self.general, draft.clone());
-        if firings.incomplete {
-            return Err(Halt::TooLong);
-        }
-        // With real elements in its constants, the rule might fire here.
-        if let Some(Reason::Invalid(error)) = firings.miss.as_ref().map(|miss| &miss.reason)
-            && matches!(error.root(), OpError::Blocked(Need::Values(_)))
-        {
-            return Err(needs_elements());
-        }
-        for case in &firings.cases {
-            match self.solver.equal(self.general.library, &case.left, &case.right, &claim) {
-                Answer::Equal => {}
-                Answer::Unknown(why) => return Err(Halt::Unproved(why)),
-                Answer::Differ(inputs) => return Err(self.suspected(draft, case, &inputs)),
-            }
-            let inputs = case.left.inputs.iter().filter_map(|input| input.declared.dtype());
-            let dtypes: Vec<DType> = inputs
-                .chain(claim.markers.iter().filter(|_| case.left.inputs.is_empty()).map(|own| own.dtype))
-                .collect();
-            let all = case.left.nodes.iter().filter_map(|node| node.results.first()?.ty.dtype());
-            let first = dtypes.iter().copied().chain(all).find(|dtype| *dtype != DType::Bool);
-            covered.first = covered.first.or(first).or(Some(DType::Bool));
-            covered.dtypes.extend(dtypes);
-        }
-        Ok(firings.cases.len())
-    }
-
-    /// Only the evaluator refutes, and only where the written rule fires.
-    fn suspected(&self, draft: Draft, case: &Case, inputs: &[Tensor]) -> Halt {
-        // Constants were inputs to the solver, and with these values the rule might not fire.
-        let fires = case.left.inputs.iter().all(|input| !case.left[input.value].constant)
-            && fire(&self.written, draft).cases.iter().any(|own| own.left == case.left && own.right == case.right);
-        match self.written.judge(case, inputs) {
-            Finding::Differ(found) if fires => Halt::Refuted(self.written.as_test(case, found)),
-            Finding::Differ(_) => Halt::Unproved("it relies on a condition that a proof passes over".into()),
-            _ => Halt::Unproved("the solver suspects inputs that show no fault".into()),
-        }
-    }
+fn unless_too_long<T>(outcome: Result<Option<T>, Halt>) -> Result<Option<T>, Halt> {
+    if let Err(Halt::TooLong) = outcome { Ok(None) } else { outcome }
 }
 
 #[cfg(test)]

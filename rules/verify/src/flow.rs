@@ -40,18 +40,14 @@ struct Place {
 pub fn uses(library: &Library, rule: &Rule, op: ItemKey, setting: Name, name: Option<Name>) -> Option<Uses> {
     let mut flow = Flow { library, rule, op, setting, uses: Uses::default(), seen: vec![] };
     flow.parameter(op, setting)?;
-    if let Some(name) = name {
-        let mut place = Place { item: rule.key, name, tensors: rule.item.roots.iter().flat_map(annotated).collect() };
-        for line in &rule.item.statements {
-            if let Statement::Let(names, _) = line {
-                place = place.hiding(names);
-            }
-        }
-        rule.item.roots.iter().try_for_each(|root| only_bound(root, name))?;
-        let lines = rule.item.statements.iter().map(Statement::expr);
-        lines.chain([&rule.item.replacement]).try_for_each(|expr| flow.expr(&place, expr))?;
-    }
+    name.map_or(Some(()), |name| flow.through_rule(name))?;
     Some(flow.uses)
+}
+
+/// Whether all that the rule does with the setting of `op`, which it calls `name`, is to give it to `op` again.
+pub fn is_handed_back(library: &Library, rule: &Rule, op: ItemKey, setting: Name, name: Name) -> bool {
+    let mut flow = Flow { library, rule, op, setting, uses: Uses::default(), seen: vec![(op, setting)] };
+    flow.through_rule(name).is_some() && flow.uses.literals.is_empty() && !flow.uses.derives && flow.seen.len() == 1
 }
 
 /// Whether a pattern has `name` only as the whole of a setting.
@@ -91,6 +87,19 @@ impl Place {
 }
 
 impl Flow<'_> {
+    fn through_rule(&mut self, name: Name) -> Option<()> {
+        let rule = self.rule;
+        let mut place = Place { item: rule.key, name, tensors: rule.item.roots.iter().flat_map(annotated).collect() };
+        for line in &rule.item.statements {
+            if let Statement::Let(names, _) = line {
+                place = place.hiding(names);
+            }
+        }
+        rule.item.roots.iter().try_for_each(|root| only_bound(root, name))?;
+        let lines = rule.item.statements.iter().map(Statement::expr);
+        lines.chain([&rule.item.replacement]).try_for_each(|expr| self.expr(&place, expr))
+    }
+
     fn parameter(&mut self, item: ItemKey, name: Name) -> Option<()> {
         if self.seen.contains(&(item, name)) {
             return Some(());

@@ -3,33 +3,98 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use rulec_dsl::ast::{Argument, Definition, Expr, ExprKind, Item, Operator, Statement};
+use rulec_dsl::ast::{Argument, Clause, Definition, Expr, ExprKind, Item, Operator, Statement};
 use rulec_dsl::pattern::{Ops, Pattern};
-use rulec_dsl::{BUILTINS, FIELDS, ItemKey, ItemKind, Kind, Library, Namespace, Rule, Scope, Trait};
+use rulec_dsl::{BUILTINS, FIELDS, ItemKey, ItemKind, Kind, Library, Namespace, Rule, Scope, Trait, Var};
 use rulec_ir::{DType, Name};
 
-/// The fields and functions that tell of a tensor's elements, or of the graph around it.
-pub const CONTENTS: &[&str] =
-    &["value", "splat", "magnitude", "grain", "known", "constant", "users", "device", "accesses"];
-/// Those, and the ones that tell of its shape.
-pub const CONTENTS_AND_SHAPES: &[&str] = &[
-    "value",
-    "splat",
-    "magnitude",
-    "grain",
+/// The fields and functions that tell of a tensor's shape, of the graph around it, and then of its elements.
+const TELLING: [&str; 14] = [
+    "shape",
+    "rank",
+    "size",
+    "type",
     "known",
     "constant",
     "users",
     "device",
     "accesses",
-    "shape",
-    "rank",
-    "size",
-    "type",
+    "value",
+    "splat",
+    "magnitude",
+    "grain",
+    "bounds",
 ];
 
+/// What the conditions look at that a proof takes as met.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ignored {
+    ContentsAndShapes,
+    /// A tensor's elements, and the graph around it.
+    Contents,
+    /// Only the elements of weights. The proof is then of the graphs that the generator builds, with no other users.
+    Weights,
+}
+
+impl Ignored {
+    pub fn words(self) -> &'static [&'static str] {
+        match self {
+            Ignored::ContentsAndShapes => &TELLING,
+            Ignored::Contents => &TELLING[4..],
+            Ignored::Weights => &TELLING[7..],
+        }
+    }
+
+    /// The matched tensors that the rule's own text hands to `value`, if they are to have real elements.
+    pub fn spelled_out(self, rule: &Rule) -> Vec<Var> {
+        let mut pending: Vec<&Expr> = texts(rule).filter(|_| self == Ignored::Weights).collect();
+        let (mut read, mut hidden) = (vec![], let_names(&rule.item.statements).collect::<Vec<_>>());
+        while let Some(expr) = pending.pop() {
+            pending.extend(expr.children());
+            read.extend(read_name(expr));
+            match &expr.kind {
+                ExprKind::Block(lines, _) => hidden.extend(let_names(lines)),
+                ExprKind::Comprehension(_, clauses) => {
+                    for clause in clauses {
+                        let Clause::For(names, _) = clause else { continue };
+                        hidden.extend(names.iter().map(|own| own.name));
+                    }
+                }
+                ExprKind::Fold { .. } | ExprKind::Graph(_) => return vec![],
+                _ => {}
+            }
+        }
+        let vars = read.into_iter().filter(|name| !hidden.contains(name)).map(|name| Scope::of(rule.key).var(name));
+        vars.filter(|&var| rule.roots.iter().any(|root| root.pattern().mentions(var))).collect()
+    }
+}
+
+fn let_names(lines: &[Statement]) -> impl Iterator<Item = Name> {
+    let names = lines.iter().flat_map(|line| if let Statement::Let(names, _) = line { &names[..] } else { &[] });
+    names.map(|own| own.name)
+}
+
+/// The `x` of `value(x)`.
+fn read_name(expr: &Expr) -> Option<Name> {
+    let ExprKind::Call(callee, arguments) = &expr.kind else { return None };
+    let [Argument::Positional(tensor)] = &arguments[..] else { return None };
+    tensor.as_name().filter(|_| callee.as_name().is_some_and(|name| name == "value"))
+}
+
+/// All the expressions of a rule.
+fn texts(rule: &Rule) -> impl Iterator<Item = &Expr> {
+    rule.item.roots.iter().chain(rule.item.statements.iter().map(Statement::expr)).chain([&rule.item.replacement])
+}
+
+/// Whether the rule asks anything that [`Ignored::Contents`] passes over and [`Ignored::Weights`] does not.
+pub fn asks_of_graph(library: &Library, rule: &Rule) -> bool {
+    !Ignored::Weights.spelled_out(rule).is_empty()
+        || texts(rule).any(|expr| reads(library, rule.key, expr, &TELLING[4..7]))
+}
+
 /// Standard ops, besides the `elementwise` ones, whose results follow from their operands' elements at that position.
-const POINTWISE: [&str; 3] = ["onnx.Identity", "onnx.CastLike", "onnx.Dropout"];
+const POINTWISE: [&str; 5] =
+    ["onnx.Identity", "onnx.CastLike", "onnx.Dropout", "com.microsoft.BiasGelu", "com.microsoft.FastGelu"];
 const SCALAR_BUILTINS: [&str; 9] = ["is_float", "is_int", "is_signed", "bits", "abs", "float", "sqrt", "exp", "log"];
 
 /// The builtins and fields that the proofs for all sizes were written to allow for. One that is added to the language
@@ -57,9 +122,7 @@ pub fn is_understood(library: &Library, rule: &Rule) -> bool {
         keys.filter(|key| key.kind == ItemKind::Op).map(|key| key.op_name()).collect()
     };
     let (own, standard) = (ops(library.user_files()), ops(library.standard_files()));
-    let mut texts =
-        rule.item.roots.iter().chain(rule.item.statements.iter().map(Statement::expr)).chain([&rule.item.replacement]);
-    own.iter().all(|op| !standard.contains(op)) && !texts.any(|expr| any_part(library, rule.key, expr, &uses_new))
+    own.iter().all(|op| !standard.contains(op)) && !texts(rule).any(|expr| any_part(library, rule.key, expr, &uses_new))
 }
 
 /// Whether an op gives the same results whenever it has the same operands: no op that its body reaches has an effect.
@@ -87,6 +150,26 @@ pub fn is_repeatable(library: &Library, op: ItemKey) -> bool {
         }
     }
     true
+}
+
+/// Whether a standard function gives a tensor that follows from the values of its arguments alone: it asks nothing that
+/// depends on how a size is spelled or on what is known of a constant, and no op that it calls is random.
+pub fn is_plain_function(library: &Library, key: ItemKey) -> bool {
+    let Ok(Item::Fn(function)) = library.parse(key) else { return false };
+    let is_other = |item: ItemKey, part: &Expr| match (named(library, item, part), &part.kind) {
+        (Some(used), _) => used.kind == ItemKind::Op && !is_repeatable(library, used),
+        (None, ExprKind::Path(path)) => {
+            let is_plain =
+                |name: &str| SCALAR_BUILTINS.contains(&name) || ["len", "range", "lowercase"].contains(&name);
+            BUILTINS.iter().any(|builtin| path.joined == builtin.name && !is_plain(builtin.name))
+                || path.parts[1..].iter().any(|field| *field != "dtype" && *field != "rank")
+        }
+        (None, kind) => matches!(kind, ExprKind::Field(..) | ExprKind::Graph(_) | ExprKind::Binary(Operator::In, ..)),
+    };
+    library.is_standard(key.file)
+        && function.result.as_ref().is_some_and(|ty| ty.word().is_some_and(|word| word == "tensor"))
+        && function.params.iter().all(|param| param.default.is_none())
+        && !any_part(library, key, &function.body, &is_other)
 }
 
 /// Nothing checks the traits of a user's op, so a proof does not rely on them.
@@ -132,8 +215,14 @@ fn any_part(library: &Library, item: ItemKey, root: &Expr, test: &dyn Fn(ItemKey
 
 /// Whether `expr` uses one of these fields, or of these builtins.
 pub fn reads(library: &Library, item: ItemKey, expr: &Expr, words: &[&str]) -> bool {
+    reads_beyond(library, item, expr, words, &[])
+}
+
+/// The same, apart from taking the `value` of tensors that are `spelled_out`.
+fn reads_beyond(library: &Library, item: ItemKey, expr: &Expr, words: &[&str], spelled_out: &[Var]) -> bool {
     let is_listed = |word: &Name| words.contains(&word.as_str());
-    any_part(library, item, expr, &|_, part| match &part.kind {
+    any_part(library, item, expr, &|own, part| match &part.kind {
+        _ if own == item && read_name(part).is_some_and(|name| spelled_out.iter().any(|var| var.name == name)) => false,
         ExprKind::Path(path) => {
             path.parts[1..].iter().any(is_listed) || path.joined == "splat" && is_listed(&path.joined)
         }
@@ -146,7 +235,7 @@ pub fn reads(library: &Library, item: ItemKey, expr: &Expr, words: &[&str]) -> b
 /// Whether the body of an op looks at the elements of a tensor.
 pub fn op_reads_elements(library: &Library, key: ItemKey) -> bool {
     let Ok(Item::Op(op)) = library.parse(key) else { return true };
-    !matches!(&op.definition, Definition::Body(body) if !reads(library, key, body, CONTENTS))
+    !matches!(&op.definition, Definition::Body(body) if !reads(library, key, body, Ignored::Contents.words()))
 }
 
 /// The expressions that make the right side.
@@ -176,10 +265,7 @@ pub fn builds_pointwise(library: &Library, rule: &Rule) -> bool {
 /// Whether a condition has the matched tensors only as `x.dtype` and as `x == none`, and nothing that a `let` made.
 /// Anything else might tell one shape from another.
 fn asks_only_dtypes(rule: &Rule, condition: &Expr) -> bool {
-    let is_let = |name: Name| {
-        let mut lines = rule.item.statements.iter();
-        lines.any(|line| matches!(line, Statement::Let(names, _) if names.iter().any(|own| own.name == name)))
-    };
+    let is_let = |name: Name| let_names(&rule.item.statements).any(|own| own == name);
     let is_tensor = |name: Name| rule.roots.iter().any(|root| root.pattern().mentions(Scope::of(rule.key).var(name)));
     match &condition.kind {
         ExprKind::Path(path) => {
@@ -210,13 +296,14 @@ pub fn keeps_fill(library: &Library, rule: &Rule, name: Option<Name>) -> bool {
         && right_side(rule).all(|expr| !any_part(library, rule.key, expr, &is_other))
 }
 
-/// The rule with every test of `words` decided in favour of firing. `None` if more than its conditions use them.
-pub fn without(library: &Library, rule: &Rule, words: &[&str]) -> Option<Rule> {
-    let uses = |expr: &Expr| reads(library, rule.key, expr, words);
+/// The rule with every test of what is `ignored` decided in favour of firing. `None` if more than its conditions use them.
+pub fn without(library: &Library, rule: &Rule, ignored: Ignored) -> Option<Rule> {
+    let spelled_out = ignored.spelled_out(rule);
+    let uses = |expr: &Expr| reads_beyond(library, rule.key, expr, ignored.words(), &spelled_out);
     if rule.item.roots.iter().chain(right_side(rule)).any(uses) {
         return None;
     }
-    let uses = |expr: &Expr| uses(expr) || words.contains(&"shape") && !asks_only_dtypes(rule, expr);
+    let uses = |expr: &Expr| uses(expr) || ignored == Ignored::ContentsAndShapes && !asks_only_dtypes(rule, expr);
     let mut item = (*rule.item).clone();
     for line in &mut item.statements {
         if let Statement::Guard(condition) = line {

@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 
 use crate::case::{Case, Difference, at_sizes};
 use crate::counterexample::first_difference;
-use crate::general::{CONTENTS, exemption, is_understood, reads};
+use crate::general::{Ignored, exemption, is_understood, reads};
 use crate::generate::Problem;
 use crate::judge::Finding;
 use crate::loss::tolerance;
@@ -81,7 +81,7 @@ fn digest(problem: &Problem, sides: [&Graph; 2]) -> u64 {
     let mut expressions = rule.item.statements.iter().map(|line| line.expr()).chain([&rule.item.replacement]);
     let goes_by_weights = problem.is_lossy()
         || !is_understood(library, rule)
-        || expressions.any(|expr| reads(library, rule.key, expr, CONTENTS));
+        || expressions.any(|expr| reads(library, rule.key, expr, Ignored::Contents.words()));
     rule.key.hash(&mut hasher);
     for side in sides {
         side.output_values().collect_vec().hash(&mut hasher);
@@ -134,7 +134,7 @@ impl Problem<'_> {
                 continue;
             }
             let [left, right] = [before, after].map(|side| at_sizes(self.library, side, &bindings));
-            let case = Case { left, right, matched: Graph::default(), approximate: self.approximate(before) };
+            let case = Case::new(left, right, Graph::default(), self.approximate(before));
             let run = case.work(self.library);
             if run > if obstacle.is_none() { MAX_WORK } else { MAX_RUN_WORK } {
                 obstacle = obstacle.and(Some("it is too large to run"));

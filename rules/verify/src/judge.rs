@@ -9,7 +9,7 @@ use rulec_ir::{Bindings, DType, Datum, Graph, OpError, Tensor};
 use crate::arithmetic::Rounding;
 use crate::case::{Case, Difference};
 use crate::generate::Problem;
-use crate::trace::{Noise, Trace, largest, numbers};
+use crate::trace::{Noise, Side, Trace, largest, numbers};
 use crate::values::{Draw, Flavour, floats};
 
 /// Float attributes have 32 bits, so even in `f64` two sides agree only this far.
@@ -91,20 +91,23 @@ impl Problem<'_> {
 
     pub fn judge(&self, case: &Case, inputs: &[Tensor]) -> Finding {
         let data: Vec<Datum> = inputs.iter().cloned().map(Datum::from).collect();
-        let run = |graph| match self.is_exact() {
-            true => (Evaluator::new(self.library, 1).run(graph, data.clone(), Bindings::new()), false),
+        let ([before, after], mut is_arithmetic) = (case.sides(), true);
+        let mut run = |side: Side| match self.is_exact() {
+            true => (Evaluator::new(self.library, 1).run(side.0, data.clone(), Bindings::new()), false),
             false => {
                 let mut trace = Trace::new(self.library, true);
-                (trace.run(graph, &data), trace.loses_position)
+                let outputs = trace.run(side, &data);
+                is_arithmetic &= trace.rounding != Rounding::Unknown;
+                (outputs, trace.loses_position)
             }
         };
-        let (left, left_loses) = match run(&case.left) {
+        let (left, left_loses) = match run(before) {
             (Ok(left), loses) => (left, loses),
             (Err(error), _) => return Finding::Unbound(error.to_string()),
         };
-        let (right, right_loses) = run(&case.right);
+        let (right, right_loses) = run(after);
         if let (Ok(right), false) = (&right, self.is_exact())
-            && let Some(difference) = (self.lost_digits(case, &data, [&left, right]))
+            && let Some(difference) = (is_arithmetic.then(|| self.lost_digits(case, &data, [&left, right])).flatten())
                 .or_else(|| self.new_overflow(case, &data, &left))
                 .or_else(|| self.lost_position(case, &data, [left_loses, right_loses]))
         {
@@ -117,7 +120,7 @@ impl Problem<'_> {
             _ => {}
         }
         let mut trace = Trace::new(self.library, !self.is_exact());
-        if trace.run(&case.left, &data).is_ok() && trace.undefined {
+        if trace.run(before, &data).is_ok() && trace.undefined {
             return Finding::Unbound("the left side is undefined".into());
         }
         Finding::Differ(Difference { inputs: inputs.to_vec(), left, right })
@@ -125,14 +128,14 @@ impl Problem<'_> {
 
     /// Both sides in their own dtypes, if the right has lost what the left kept. `wide` has them in `f64`.
     fn lost_digits(&self, case: &Case, data: &[Datum], wide: [&[Datum]; 2]) -> Option<Difference> {
-        let run = |graph| {
+        let run = |side| {
             let mut trace = Trace::new(self.library, false);
-            let outputs = trace.run(graph, data).ok()?;
+            let outputs = trace.run(side, data).ok()?;
             (trace.rounding != Rounding::Unknown && !trace.undefined).then_some((outputs, trace.rounding))
         };
         // A `~c` says that its last digits do not matter.
-        let (left, rounding) = run(&case.left).filter(|_| case.approximate.is_empty())?;
-        let (right, _) = run(&case.right)?;
+        let (left, rounding) = run(case.sides()[0]).filter(|_| case.approximate.is_empty())?;
+        let (right, _) = run(case.sides()[1])?;
         let last_places = match rounding {
             Rounding::Nothing => 0.0,
             _ if differ(wide[0], wide[1], |_| SAME_FORMULA) && self.folding_error(case, data) > 0.0 => 0.0,
@@ -146,9 +149,9 @@ impl Problem<'_> {
 
     /// The coarsest rounding among the constants that only the right side has.
     fn folding_error(&self, case: &Case, data: &[Datum]) -> f64 {
-        let [old, new] = [&case.left, &case.right].map(|graph| {
+        let [old, new] = case.sides().map(|side| {
             let mut trace = Trace::new(self.library, true);
-            trace.run(graph, data).map(|_| trace.constants).unwrap_or_default()
+            trace.run(side, data).map(|_| trace.constants).unwrap_or_default()
         });
         // A folded constant may round to one that the left side has, which then no longer has the same ones.
         let [in_old, in_new] = [&old, &new].map(|all| all.iter().map(|(_, own)| own.to_bits()).collect::<HashSet<_>>());
@@ -166,6 +169,14 @@ impl Problem<'_> {
             return true;
         }
         let folding = self.folding_error(case, data);
+        // A folded constant may have been through a narrower dtype than its own, where the left side rounds it too.
+        let own = || case.sides().map(|side| Trace::new(self.library, false).run(side, data).ok());
+        if folding > 0.0
+            && let [Some(before), Some(after)] = own()
+            && before.iter().zip(&after).all(|(a, b)| same_bits(a, b))
+        {
+            return true;
+        }
         // With no input, the right side was computed in its own dtypes, where terms of this size may have cancelled.
         let constants = case.left.nodes.iter().filter(|_| data.is_empty()).filter_map(|node| node.as_constant());
         let cancelled =
@@ -175,11 +186,11 @@ impl Problem<'_> {
         let plain = [elements(left), elements(right)];
         for seed in 0..NOISY_RUNS {
             let whole_numbers = seed % 2 == 1;
-            for (graph, own) in [&case.left, &case.right].into_iter().zip(&plain) {
+            for (side, own) in case.sides().into_iter().zip(&plain) {
                 let mut trace = Trace::new(self.library, true);
                 let (random, approximate) = (Rng::with_seed(seed), &case.approximate[..]);
                 trace.noise = Some(Noise { random, constants: folding > 0.0, whole_numbers, approximate });
-                let Ok(noisy) = trace.run(graph, data).map(|outputs| elements(&outputs)) else { continue };
+                let Ok(noisy) = trace.run(side, data).map(|outputs| elements(&outputs)) else { continue };
                 if trace.out_of_range && !whole_numbers {
                     return true;
                 }

@@ -24,6 +24,7 @@ mod universal;
 mod values;
 mod verdict;
 mod vocabulary;
+mod walk;
 
 use rulec_dsl::{Library, Rule};
 
@@ -52,21 +53,22 @@ fn one_way(library: &Library, rule: &Rule, effort: Effort, solver: Option<(&mut 
         return Verdict::Exempt { reason };
     }
     let problem = Problem::new(library, rule);
-    let instances = match test(&problem, effort) {
+    let has_proof = is_proved(library, rule);
+    let instances = match test(&problem, if has_proof { effort.beside_proof() } else { effort }) {
         Ok(Passed { instances, error: Some(error) }) => {
             return Verdict::Measured { instances, error, tolerance: loss::tolerance(rule) };
         }
         Ok(passed) => passed.instances,
         Err(verdict) => return verdict,
     };
-    if is_proved(library, rule) {
+    if has_proof {
         return Verdict::Proved { scope: "all values; all ranks, sizes and counts".into() };
     }
     let walked = solver.map(|(solver, bounds)| exhaust::exhaust(library, rule, solver, bounds));
     if let Some(Ok(verdict @ (Verdict::Proved { .. } | Verdict::Refuted { .. }))) = walked {
         return verdict;
     }
-    match (test(&problem, effort.again()), walked) {
+    match (test(&problem, effort.again(matches!(walked, Some(Ok(_))))), walked) {
         (Err(refuted @ Verdict::Refuted { .. }), _) => refuted,
         (_, Some(Ok(bounded))) => bounded,
         (more, walked) => {
@@ -76,8 +78,8 @@ fn one_way(library: &Library, rule: &Rule, effort: Effort, solver: Option<(&mut 
     }
 }
 
-/// Whether the rule, from left to right, has a proof for all ranks, sizes and counts that needs no solver. This runs no test, and takes a
-/// moment. [`verify`] says `proved` only of a rule that has passed its tests too.
+/// Whether the rule, from left to right, has a proof for all ranks, sizes and counts that needs no solver. This
+/// runs no test. [`verify`] says `proved` only of a rule that has passed its tests too.
 pub fn is_proved(library: &Library, rule: &Rule) -> bool {
     rule.item.numerics != rulec_dsl::ast::Numerics::Lossy && universal::proves(library, rule)
 }

@@ -52,11 +52,11 @@ impl Problem<'_> {
     /// `wide` is the left side in `f64`.
     pub fn new_overflow(&self, case: &Case, data: &[Datum], wide: &[Datum]) -> Option<Difference> {
         (has_f16(&case.right) && are_ordinary(case, data)).then_some(())?;
-        let run = |graph, overflows: bool| {
+        let run = |side, overflows: bool| {
             let mut trace = Trace::new(self.library, false);
-            trace.run(graph, data).ok().filter(|_| trace.has_overflowed == overflows && !trace.undefined)
+            trace.run(side, data).ok().filter(|_| trace.has_overflowed == overflows && !trace.undefined)
         };
-        let (right, left) = (run(&case.right, true)?, run(&case.left, false)?);
+        let (right, left) = (run(case.sides()[1], true)?, run(case.sides()[0], false)?);
         let has_room = wide.iter().all(|output| largest(&numbers(output)) <= ROOMY);
         (has_room && !strays(wide, &left, |_| CLOSE) && strays(wide, &right, |_| FAR))
             .then(|| difference(data, left, right))
@@ -66,12 +66,12 @@ impl Problem<'_> {
     /// shows in its result. The right side may be more precise than the left, unless that changes an integer.
     pub fn lost_position(&self, case: &Case, data: &[Datum], loses: [bool; 2]) -> Option<Difference> {
         (loses[0] != loses[1]).then_some(())?;
-        let run = |graph| {
+        let run = |side| {
             let mut trace = Trace::new(self.library, true);
             trace.casts_positions = true;
-            trace.run(graph, data).ok().filter(|_| !trace.undefined)
+            trace.run(side, data).ok().filter(|_| !trace.undefined)
         };
-        let (left, right) = (run(&case.left)?, run(&case.right)?);
+        let (left, right) = (run(case.sides()[0])?, run(case.sides()[1])?);
         let dtypes: Vec<_> = case.left.output_values().map(|value| case.left[value].ty.dtype()).collect();
         let share = |at: usize| match loses[1] {
             true => ROUNDINGS * dtypes[at].map_or(0.0, DType::epsilon).max(f32::EPSILON.into()),

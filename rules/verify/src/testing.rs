@@ -15,35 +15,48 @@ use crate::verdict::Verdict;
 #[derive(Clone, Copy, Debug)]
 pub struct Effort {
     pub seed: u64,
+    small: Budget,
+    /// For each of the places where rules break.
+    aimed: Option<Budget>,
+    /// The most drafts in search of the first instance, once one round of all the aims has found none.
+    last_attempts: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Budget {
     instances: usize,
     /// The most drafts, once there is an instance.
     attempts: usize,
-    /// The most drafts in search of the first.
-    first_attempts: usize,
-    /// Where samples are aimed, after the small ones.
-    aims: &'static [Aim],
 }
 
 impl Effort {
-    pub const FULL: Effort =
-        Effort { seed: 0, instances: 400, attempts: 10_000, first_attempts: 100_000, aims: &Aim::HARD };
+    /// The first round, for a rule with no proof by indices.
+    pub const FULL: Effort = Effort {
+        seed: 0,
+        small: Budget { instances: 400, attempts: 3_000 },
+        aimed: Some(Budget { instances: 57, attempts: 1_400 }),
+        last_attempts: 100_000,
+    };
 
-    /// For a rule that has no proof, and so rests on its tests alone.
-    pub(crate) fn again(self) -> Effort {
-        Effort {
-            seed: hash((self.seed, "again")),
-            attempts: self.attempts / 2,
-            first_attempts: self.attempts,
-            aims: &[],
-            ..self
-        }
+    /// For a rule that has such a proof. That covers all shapes, and leaves to the tests only what small ones show.
+    pub(crate) fn beside_proof(self) -> Effort {
+        let (small, aimed) = (Budget { instances: 150, attempts: 1_500 }, Budget { instances: 20, attempts: 250 });
+        Effort { small, aimed: Some(aimed), ..self }
+    }
+
+    /// The second round, which is longer for a rule that rests on its tests alone.
+    pub(crate) fn again(self, is_bounded: bool) -> Effort {
+        let small = Budget { instances: 400, attempts: if is_bounded { 2_000 } else { 8_000 } };
+        Effort { seed: hash((self.seed, "again")), small, aimed: None, last_attempts: FIRST_ATTEMPTS }
     }
 }
 
+/// The drafts in search of the first instance, before the aims have their turn.
+const FIRST_ATTEMPTS: usize = 10_000;
 /// Instances smaller than this are cheap, so more of them are drawn.
 const NODES_PER_INSTANCE: usize = 12;
-/// Each aim gets this many times fewer instances and drafts than the small ones.
-const AIM_SHARE: usize = 7;
+/// Those that come to more primitives than this are dear, so fewer are drawn.
+const STEPS_PER_INSTANCE: usize = 30;
 /// The work of all runs for one aim, and that of a run which is not started.
 const AIM_WORK: usize = 2_500_000;
 const MAX_RUN_WORK: usize = 1 << 22;
@@ -82,18 +95,14 @@ pub fn test(problem: &Problem, effort: Effort) -> Result<Passed, Verdict> {
     };
     let mut plain = Search::new(problem, Aim::Plain, effort.seed);
     let mut nearest = None;
-    for first_attempts in [effort.attempts, effort.first_attempts] {
-        tester.sample(&mut plain, Effort { first_attempts, ..effort })?;
-        let attempts = effort.attempts / AIM_SHARE;
-        let share = Effort { instances: effort.instances / AIM_SHARE, attempts, first_attempts: attempts, ..effort };
-        for aim in effort.aims.iter().copied().filter(|&aim| is_worth(problem, aim)) {
+    for first_attempts in [FIRST_ATTEMPTS, effort.last_attempts] {
+        tester.sample(&mut plain, effort.small, first_attempts)?;
+        for aim in Aim::HARD.into_iter().filter(|&aim| is_worth(problem, aim)) {
+            let Some(budget) = effort.aimed else { break };
             let mut search = plain.aimed(aim);
             // A rule that only large operands fit has all its instances here.
             let is_last_hope = aim == Aim::Edges && !tester.is_telling;
-            tester.sample(
-                &mut search,
-                if is_last_hope { Effort { first_attempts: effort.attempts, ..share } } else { share },
-            )?;
+            tester.sample(&mut search, budget, if is_last_hope { FIRST_ATTEMPTS } else { budget.attempts })?;
             tester.needs_more_elements |= is_last_hope && search.too_large > search.attempts / 4;
             nearest = nearest.or(search.nearest);
         }
@@ -131,23 +140,26 @@ fn is_worth(problem: &Problem, aim: Aim) -> bool {
 }
 
 impl Tester<'_> {
-    fn sample(&mut self, search: &mut Search, effort: Effort) -> Result<(), Verdict> {
-        let (mut limit, mut is_telling, mut nodes, mut work) = (effort.first_attempts, false, 0, 0);
+    fn sample(&mut self, search: &mut Search, budget: Budget, first_attempts: usize) -> Result<(), Verdict> {
+        let (mut limit, mut is_telling, mut nodes, mut work) = (first_attempts, false, 0, 0);
+        let mut steps = 0;
         let is_aimed = search.aim != Aim::Plain;
         let most_work = match (search.aim, &self.problem.vocabulary) {
             (Aim::Long, words) if words.has_short_integers() => 24 * AIM_WORK,
-            (Aim::Long, words) if words.has_any(&["Cast", "CastLike"]) => 5 * AIM_WORK,
+            (Aim::Long, words) if words.has_casts => 5 * AIM_WORK,
             _ => AIM_WORK,
         };
         for drawn in 0.. {
-            let has_enough = drawn >= effort.instances && nodes >= effort.instances * NODES_PER_INSTANCE;
-            if has_enough || is_aimed && work > most_work {
+            let has_enough = drawn >= budget.instances && nodes >= budget.instances * NODES_PER_INSTANCE;
+            if has_enough || is_telling && steps > budget.instances * STEPS_PER_INSTANCE || is_aimed && work > most_work
+            {
                 break;
             }
             let Some(Sample { made, cases, .. }) = search.next(limit) else { break };
             let mut agreed = false;
             for case in cases {
                 nodes += case.left.nodes.len();
+                steps += case.steps(self.problem.library);
                 let run = case.work(self.problem.library);
                 if run > MAX_RUN_WORK {
                     search.too_large += 1;
@@ -169,7 +181,7 @@ impl Tester<'_> {
                 };
                 agreed |= ran;
                 if ran && has_elements && !is_telling {
-                    (is_telling, self.is_telling, limit) = (true, true, search.attempts + effort.attempts);
+                    (is_telling, self.is_telling, limit) = (true, true, search.attempts + budget.attempts);
                 }
             }
             self.held += usize::from(agreed);

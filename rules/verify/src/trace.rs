@@ -1,11 +1,14 @@
 //! Runs a graph primitive by primitive, to see what the evaluator does not say: whether the result is defined, whether
 //! something overflowed, and what it would be with every float in 64 bits.
 
+use std::cell::OnceCell;
+use std::sync::Arc;
+
 use fastrand::Rng;
-use rulec_dsl::{Evaluator, Form, Library};
+use rulec_dsl::{Evaluator, Form, Instance, Library};
 use rulec_ir::{Binary, Bindings, Core, DType, Datum, Graph, Node, OpError, Tensor, Unary, refuse};
 
-use crate::arithmetic::Rounding;
+use crate::arithmetic::{Rounding, differs_between_runtimes};
 
 /// The greatest `f16`.
 const MAX_POSITION: f64 = 65_504.0;
@@ -20,6 +23,17 @@ pub struct Noise<'a> {
     pub approximate: &'a [(Tensor, f64)],
 }
 
+/// The instance of each node that is no input, and the same for its body. A side is run often, and looks them up once.
+pub struct Expansion(Vec<OnceCell<(Arc<Instance>, Expansion)>>);
+
+pub type Side<'a> = (&'a Graph, &'a Expansion);
+
+impl Expansion {
+    pub fn of(graph: &Graph) -> Expansion {
+        Expansion(graph.nodes.iter().filter(|node| !node.is_input()).map(|_| OnceCell::new()).collect())
+    }
+}
+
 pub struct Trace<'a> {
     library: &'a Library,
     evaluator: Evaluator<'a>,
@@ -31,7 +45,7 @@ pub struct Trace<'a> {
     pub out_of_range: bool,
     /// The elements of the float constants that it met.
     pub constants: Vec<(DType, f64)>,
-    /// How much it has rounded, unless it is wide.
+    /// How much it has rounded. One that is wide tells only whether that is `Unknown` for the ops that it has met.
     pub rounding: Rounding,
     /// Finite operands that are not all constants gave an infinity in `f16`.
     pub has_overflowed: bool,
@@ -83,22 +97,38 @@ impl<'a> Trace<'a> {
         as_float(datum, self.wide.then_some(DType::F64))
     }
 
-    pub fn run(&mut self, graph: &Graph, inputs: &[Datum]) -> Result<Vec<Datum>, OpError> {
+    pub fn run(&mut self, (graph, expansion): Side, inputs: &[Datum]) -> Result<Vec<Datum>, OpError> {
+        let mut typed = expansion.0.iter();
         let inputs: Vec<Datum> = inputs.iter().map(|datum| self.widened(datum)).collect::<Result<_, _>>()?;
-        graph.interpret_owned(inputs, |node, reads| match self.node(graph, node, &reads)? {
-            results if results.len() < node.results.len() => refuse!("`{}` gives too few results", node.op),
-            results => Ok(results),
+        graph.interpret_owned(inputs, |node, reads| {
+            match self.node(graph, node, typed.next().expect("each node has one"), &reads)? {
+                results if results.len() < node.results.len() => refuse!("`{}` gives too few results", node.op),
+                results => Ok(results),
+            }
         })
     }
 
-    fn node(&mut self, graph: &Graph, node: &Node, reads: &[Datum]) -> Result<Vec<Datum>, OpError> {
+    fn node(
+        &mut self,
+        graph: &Graph,
+        node: &Node,
+        typed: &OnceCell<(Arc<Instance>, Expansion)>,
+        reads: &[Datum],
+    ) -> Result<Vec<Datum>, OpError> {
         if let Some(tensor) = node.as_constant() {
             return Ok(vec![self.constant(tensor)?]);
         }
-        let instance = self.library.instance_of(graph, node)?;
+        let (instance, inner) = match typed.get() {
+            Some(known) => known,
+            None => {
+                let instance = self.library.instance_of(graph, node)?;
+                let inner = if let Form::Body(body) = &instance.form { Expansion::of(body) } else { Expansion(vec![]) };
+                typed.get_or_init(|| (instance, inner))
+            }
+        };
         let fixed = node.results.iter().all(|info| info.ty.as_tensor().is_some_and(|ty| ty.fixed_shape().is_some()));
         match &instance.form {
-            Form::Body(body) if fixed => self.run(body, reads),
+            Form::Body(body) if fixed => self.run((body, inner), reads),
             Form::Primitive(Core::Constant(tensor)) => Ok(vec![self.constant(tensor)?]),
             Form::Primitive(core)
                 if fixed
@@ -165,6 +195,9 @@ impl<'a> Trace<'a> {
             self.rounding = so_far.after(core, reads, &results[0], || self.widely(core, reads));
         }
         let on_floats = reads.first().and_then(Datum::as_tensor).is_some_and(|tensor| tensor.dtype().is_float());
+        if on_floats && differs_between_runtimes(core) {
+            self.rounding = Rounding::Unknown;
+        }
         if !self.wide && folding == 0.0 && self.overflows(core, reads, &results[0]) {
             self.has_overflowed = true;
         }

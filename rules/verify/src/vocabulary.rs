@@ -1,8 +1,9 @@
 //! The words and literals of an item, and of the functions and patterns that it uses.
 
 use itertools::Itertools;
-use rulec_dsl::ast::{Definition, Item, Span};
-use rulec_dsl::{ItemKey, ItemKind, Library, Namespace};
+use rulec_dsl::ast::{Definition, Expr, Item, OpItem, Param, Span};
+use rulec_dsl::{DTypeClass, ItemKey, ItemKind, Library, Namespace};
+use rulec_ir::Name;
 use rustc_hash::FxHashSet;
 
 #[derive(Default)]
@@ -14,6 +15,8 @@ pub struct Vocabulary {
     pub integers: Vec<i64>,
     /// Strings that could be the value of a setting.
     pub strings: Vec<String>,
+    /// Whether it names an op that changes a dtype.
+    pub has_casts: bool,
 }
 
 impl Vocabulary {
@@ -38,6 +41,8 @@ impl Vocabulary {
             for word in found.read(&text) {
                 let used = library.resolve(key.file, Namespace::Callable, word.as_str().into());
                 items.extend(used.filter(|used| used.kind != ItemKind::Op && !items.contains(used)));
+                found.has_casts |=
+                    used.is_some_and(|used| matches!(library.parse(used), Ok(Item::Op(op)) if converts(op)));
                 found.words.insert(word);
             }
         }
@@ -77,10 +82,22 @@ impl Vocabulary {
 
     /// Whether it names an integer of 16 bits, or picks the dtype of a cast by its width.
     pub fn has_short_integers(&self) -> bool {
-        self.has_any(&["i16", "u16"]) || self.has_any(&["Cast", "CastLike"]) && self.has_any(&["bits"])
+        self.has_any(&["i16", "u16"]) || self.has_casts && self.has_any(&["bits"])
     }
 
     pub fn has_any(&self, words: &[&str]) -> bool {
         words.iter().any(|word| self.words.contains(*word))
     }
+}
+
+/// The dtype variable or class that a parameter is declared with.
+pub fn dtype_word(param: &Param) -> Option<Name> {
+    param.ty.as_ref().filter(|ty| ty.container.is_none())?.word()
+}
+
+/// Whether the op gives its first operand in another dtype, which may be any.
+pub fn converts(op: &OpItem) -> bool {
+    let (Some(own), [(result, _)]) = (op.operands.first().and_then(dtype_word), &op.results[..]) else { return false };
+    let is_other = |word: Name| word != own && DTypeClass::named(&word).is_none();
+    op.bounds.is_empty() && result.head.as_ref().and_then(Expr::as_name).is_some_and(is_other)
 }

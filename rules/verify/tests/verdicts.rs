@@ -58,8 +58,15 @@ fn wrong_rules_are_refuted_with_tests_that_check() {
 
 #[test]
 fn a_rule_is_refuted_at_each_place_where_rules_break() {
-    let some =
-        ["ends_in_place", "limit_in_an_op", "shuffle_groups", "count_in_u8", "last_of_four", "magnitude_by_square"];
+    let some = [
+        "ends_in_place",
+        "limit_in_an_op",
+        "shuffle_groups",
+        "count_in_u8",
+        "last_of_four",
+        "magnitude_by_square",
+        "spell_out_rms_norm",
+    ];
     assert_refuted(OVERCLAIMED, some.len(), |name| some.contains(&name));
 }
 
@@ -116,8 +123,9 @@ fn no_wrong_rule_is_proved_for_all_sizes() {
     for text in [include_str!("almost.rules"), include_str!("subtle.rules"), UNSOUND, WRONG, OVERCLAIMED] {
         let (library, rules) = rules_of(text);
         let proved: Vec<_> = rules.iter().filter(|rule| is_proved(&library, rule)).map(|rule| rule.name()).collect();
-        // Equal over the reals, they lose digits in their own dtypes, which only the tests can tell.
-        let loses_digits = ["merge_addends", "merge_factors", "scale_before_offset", "regroup_inputs"];
+        // Equal over the reals, they lose digits or overflow in their own dtypes, which only the tests can tell.
+        let loses_digits =
+            ["merge_addends", "merge_factors", "scale_before_offset", "regroup_inputs", "spell_out_rms_norm"];
         assert!(proved.iter().all(|name| loses_digits.contains(&name.as_str())), "{proved:?}");
     }
 }

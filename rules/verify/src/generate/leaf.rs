@@ -1,7 +1,8 @@
 //! Inputs and constants, with their dtypes and shapes.
 
 use fastrand::Rng;
-use rulec_dsl::pattern::{Meta, Number};
+use rulec_dsl::Var;
+use rulec_dsl::pattern::{Meta, Number, Pattern};
 use rulec_ir::{Attr, Attrs, DType, Dim, Info, Input, Known, Node, Tensor, TensorType, Value};
 
 use super::want::{Outline, Want};
@@ -19,7 +20,7 @@ const MOST_SYMBOLS: u8 = 0b1110_1101;
 const SOME_SYMBOLS: [u8; 7] =
     [0b0000_0100, 0b0000_1000, 0b0001_0100, 0b0001_1000, 0b1111_1101, 0b0000_0010, 0b1111_1111];
 
-impl Generator<'_> {
+impl<'a> Generator<'a> {
     pub(super) fn choose_theme(&mut self) -> Option<()> {
         let vocabulary = &self.problem.vocabulary;
         let looks_at_sizes = vocabulary.has_any(&["proven", "is_fixed", "constant", "known"]);
@@ -188,6 +189,9 @@ impl Generator<'_> {
             return Some(self.builder.graph.add_constant(filled(dtype, &shape, size as f64)?));
         }
         if self.choices.exhausts() {
+            if want.constant && self.problem.sees_open_constants {
+                self.unbounded()?;
+            }
             return Some(self.input(dtype, &shape, want.constant));
         }
         if let (true, DType::I64, [length @ ..=4]) = (self.theme.of_sizes && !want.constant, dtype, &shape[..]) {
@@ -200,6 +204,23 @@ impl Generator<'_> {
         }
         let tensor = self.constant(dtype, &shape)?;
         Some(self.builder.graph.add_constant(tensor))
+    }
+
+    /// A tensor whose elements the rule reads, so that a full walk cannot leave them open. A leaf is a small integer.
+    pub(super) fn spelled_out(&mut self, var: Var, pattern: &'a Pattern, want: &Want) -> Option<Value> {
+        if *pattern != Pattern::Any {
+            let value = self.pattern(pattern, want)?;
+            let info = &self.builder.graph[value];
+            return if info.constant && info.tensor().is_none() { self.unbounded().and(None) } else { Some(value) };
+        }
+        let (dtype, shape) = (self.choose_dtype(want, 0)?, self.choose_shape(want, 0)?);
+        if !dtype.is_int() {
+            self.unbounded()?;
+        }
+        let most = self.walk.sizes.1 as i64;
+        self.limit(|| format!("`{}` a constant that is all one number from -{most} to {most}", var.name));
+        let number = self.choices.any("number", -most..=most)?;
+        Some(self.builder.graph.add_constant(filled(dtype, &shape, number as f64)?))
     }
 
     pub(super) fn constant(&mut self, dtype: DType, shape: &[usize]) -> Option<Tensor> {

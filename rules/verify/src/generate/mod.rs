@@ -15,6 +15,7 @@
 mod aim;
 mod call;
 mod conditions;
+mod family;
 mod fit;
 mod hint;
 mod leaf;
@@ -25,10 +26,12 @@ mod region;
 mod settings;
 mod sizes;
 mod want;
+mod windows;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::hash::Hash;
+use std::rc::Rc;
 
 use rulec_dsl::ast::Expr;
 use rulec_dsl::pattern::{Each, Number, Operand, Ops, Pattern, Root, TypePattern};
@@ -38,10 +41,12 @@ use rustc_hash::FxHashMap;
 
 use crate::choices::{Choice, Choices, Source, hash};
 use crate::flow::Uses;
+use crate::general::Ignored;
 use crate::prove::Marker;
 use crate::values::Values;
 use crate::vocabulary::Vocabulary;
 pub use aim::Aim;
+use family::Declared;
 pub use leaf::ORDINARY;
 use want::Want;
 
@@ -62,6 +67,10 @@ pub struct Walk {
     pub parts: usize,
     /// Whether it is to stop at anything in the patterns that could tell one shape from another.
     pub pointwise: bool,
+    /// Whether it keeps to fewer settings, for a rule that has too many instances otherwise.
+    pub is_narrow: bool,
+    /// The one op that `for F is TRAIT` takes, if not all of them.
+    pub op: Option<Name>,
     pub aim: Aim,
 }
 
@@ -73,6 +82,8 @@ impl Walk {
         run: BOUND,
         parts: BOUND,
         pointwise: false,
+        is_narrow: false,
+        op: None,
         aim: Aim::Plain,
     };
 
@@ -97,8 +108,11 @@ pub struct Problem<'a> {
     fills: Vec<(Var, &'a Expr)>,
     /// What is done with each, if it can be left open.
     uses: RefCell<FxHashMap<FloatSetting, Option<Uses>>>,
-    /// The strings in each op's body.
-    strings: RefCell<FxHashMap<ItemKey, Vec<String>>>,
+    /// The names whose elements the rule reads, and which a full walk therefore spells out.
+    read: Vec<Var>,
+    /// Whether a full walk must end at a constant, because the rule can tell that its elements are left open.
+    sees_open_constants: bool,
+    declared: RefCell<FxHashMap<ItemKey, Rc<Declared>>>,
 }
 
 /// A left side.
@@ -126,6 +140,8 @@ pub enum LimitKind {
     /// It leaves out nothing that a valid model can have, or nothing that makes a difference.
     Scope,
     Runs,
+    /// A setting is left at its default.
+    Default,
     Other,
 }
 
@@ -199,14 +215,28 @@ impl<'a> Problem<'a> {
                 collect_definitions(pattern, &mut definitions);
             }
         }
-        let (vocabulary, uses, strings) = (Vocabulary::of(library, rule.key), RefCell::default(), RefCell::default());
-        Problem { library, rule, vocabulary, definitions, conditions: vec![], fills: vec![], uses, strings }
+        let (vocabulary, uses, declared) = (Vocabulary::of(library, rule.key), RefCell::default(), RefCell::default());
+        Problem {
+            library,
+            rule,
+            vocabulary,
+            definitions,
+            conditions: vec![],
+            fills: vec![],
+            read: vec![],
+            sees_open_constants: false,
+            uses,
+            declared,
+        }
     }
 
     /// `general` is `written` without its tests of the `ignored` words.
-    pub fn for_walks(library: &'a Library, written: &'a Rule, general: &'a Rule, ignored: &[&str]) -> Problem<'a> {
-        let (conditions, fills) = (conditions::early_conditions(general), conditions::fills(library, written, ignored));
-        Problem { conditions, fills, ..Problem::new(library, general) }
+    pub fn for_walks(library: &'a Library, written: &'a Rule, general: &'a Rule, ignored: Ignored) -> Problem<'a> {
+        let (conditions, fills) =
+            (conditions::early_conditions(general), conditions::fills(library, written, ignored.words()));
+        let problem = Problem::new(library, general);
+        let sees_open_constants = ignored == Ignored::Weights && problem.vocabulary.has_any(&["known"]);
+        Problem { conditions, fills, read: ignored.spelled_out(written), sees_open_constants, ..problem }
     }
 
     pub fn is_exact(&self) -> bool {
@@ -232,6 +262,23 @@ impl<'a> Problem<'a> {
             _ => None,
         };
         self.patterns().filter_map(near).collect()
+    }
+
+    /// The ops that a `for F is TRAIT` may stand for.
+    pub fn open_ops(&self) -> Option<&'a [Name]> {
+        self.patterns().find_map(|pattern| match pattern {
+            Pattern::Op(op) if let Ops::WithTrait(name) = op.ops => Some(self.library.ops_with(name)),
+            _ => None,
+        })
+    }
+
+    /// The ops that the patterns name.
+    pub fn listed_ops(&self) -> Vec<Name> {
+        let listed = |pattern: &'a Pattern| match pattern {
+            Pattern::Op(op) if let Ops::Listed(ops) = &op.ops => &ops[..],
+            _ => &[],
+        };
+        self.patterns().flat_map(listed).copied().collect()
     }
 
     /// The patterns of the rule, at any depth.
@@ -402,6 +449,7 @@ impl<'a> Generator<'a> {
         let inner = defined.copied().unwrap_or(inner);
         let value = match self.fill(var).filter(|_| *inner == Pattern::Any) {
             Some(number) => self.number(&Number::Exactly(number), want)?,
+            None if self.problem.read.contains(&var) => self.spelled_out(var, inner, want)?,
             None => self.pattern(inner, want)?,
         };
         self.names.insert(var, Bound::Tensor(value));
@@ -423,7 +471,7 @@ impl<'a> Generator<'a> {
         self.scope(|| "one grouping of each sum and product".into());
         let mut want = Want { only_stored: false, ..want.clone() };
         if self.choices.exhausts() {
-            want.demanded = None;
+            (want.demanded, want.depth) = (None, None);
         }
         let mut values = vec![];
         for (position, term) in terms.iter().enumerate() {

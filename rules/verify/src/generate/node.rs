@@ -1,5 +1,6 @@
 //! One node: its op, operands and settings.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rulec_dsl::ast::{Arity, OpItem, Param};
@@ -8,7 +9,7 @@ use rulec_dsl::{Form, Instance, Kind, Setting};
 use rulec_ir::{Attr, Attrs, DType, Name, Node, NodeId, Tensor, Type, Value};
 
 use super::call::Call;
-use super::settings::is_flag;
+use super::family::{Declared, Family};
 use super::want::Want;
 use super::{BOUND, Bound, Generator, LimitKind};
 use crate::general::is_pointwise;
@@ -59,9 +60,10 @@ impl<'a> Generator<'a> {
         }
         let ops = match &pattern.ops {
             Ops::Listed(ops) => ops,
+            Ops::WithTrait(_) if self.walk.op.is_some() => self.walk.op.as_slice(),
             Ops::WithTrait(name) => self.problem.library.ops_with(*name),
         };
-        let op = self.choices.any("op", ops.iter().copied())?;
+        let op = ops[self.choices.below("op", ops.len())?];
         self.names.extend(pattern.op_variable.map(|var| (var, Bound::Op(op))));
         Some(op)
     }
@@ -117,8 +119,18 @@ impl<'a> Generator<'a> {
             self.unbounded()?;
         }
         let slots = self.slots(pattern, op)?;
-        let mut call =
-            Call { key, op, pattern, operands: vec![], captures: vec![], settings: Attrs::default(), given: vec![] };
+        let read = || Rc::new(Declared::of(self.problem.library, key, op));
+        let declared = self.problem.declared.borrow_mut().entry(key).or_insert_with(read).clone();
+        let mut call = Call {
+            key,
+            op,
+            declared,
+            pattern,
+            operands: vec![],
+            captures: vec![],
+            settings: Attrs::default(),
+            given: vec![],
+        };
         let rest = match pattern.rest.flatten().and_then(|var| self.names.get(&var)) {
             Some(Bound::Attrs(rest)) => Some(rest.clone()),
             _ => None,
@@ -214,7 +226,17 @@ impl<'a> Generator<'a> {
         if call.settings.get(&name).is_some() || meta == Some(&Meta::Absent) || (meta.is_none() && !open) {
             return Some(());
         }
-        if call.is("Split") && name == "num_outputs" && meta.is_none() {
+        // An operand may have given the name its value, which a draw would seldom meet again.
+        if let Some(value) = meta.filter(|meta| matches!(meta, Meta::Name(_))).and_then(|meta| self.settled(meta)) {
+            call.settings.set(name, value);
+            return Some(());
+        }
+        // The sizes of its parts say how many there are.
+        let splits = call.is(Family::Splitting);
+        if splits && Kind::of(param) == Kind::Int && meta.is_none() {
+            return Some(());
+        }
+        if self.choices.exhausts() && !param.is_required() && self.is_left_at_default(call, param, meta) {
             return Some(());
         }
         self.at(name, |this| {
@@ -226,7 +248,11 @@ impl<'a> Generator<'a> {
             }
             // A default among the options that follow needs no turn of its own.
             let covered = this.choices.exhausts() && param.default.is_some() && this.covers_default(call, param);
-            let needed = param.is_required() || covered || name == "split" || matches!(meta, Some(Meta::List(..)));
+            let needed = param.is_required()
+                || covered
+                || splits && param.by_value
+                || call.is(Family::Contracting) && Kind::of(param) == Kind::Ints
+                || matches!(meta, Some(Meta::List(..)));
             if needed || this.choices.flag("given", if meta.is_some() { 85 } else { 30 }) {
                 let value = this.setting(call, param, meta.unwrap_or(&Meta::Any), want)?;
                 call.settings.set(name, value);
@@ -261,7 +287,7 @@ impl<'a> Generator<'a> {
                 value
             }
             Pattern::Number(Number::Exactly(number), _)
-                if self.choices.exhausts() && call.is("Pad") && param.name.name == "pads" =>
+                if self.choices.exhausts() && call.is(Family::Padding) && param.name.name == "pads" =>
             {
                 Attr::List(vec![number.clone(); 2 * self.choices.any("count", 1..=self.walk.rank)?].into())
             }
@@ -293,20 +319,13 @@ impl<'a> Generator<'a> {
     }
 
     /// Whether another path of a full walk gives a node that means the same, and that the rule cannot tell from this.
-    fn is_repeat(
-        &self,
-        id: NodeId,
-        instance: &Instance,
-        pattern: &OpPattern,
-        given: &[Name],
-        twin: Option<NodeId>,
-    ) -> bool {
-        let graph = &self.builder.graph;
+    fn is_repeat(&self, id: NodeId, instance: &Instance, call: &Call, twin: Option<NodeId>) -> bool {
+        let (graph, Call { pattern, given, .. }) = (&self.builder.graph, call);
         let typed = |node: &Node| self.problem.library.instance_of(graph, node).ok();
         let is_spelled_default = |setting: &Setting| setting.is_default && given.contains(&setting.name);
         let is_idle_flag = |setting: &Setting| {
             let is_unseen = pattern.settings.iter().any(|(name, meta)| *name == setting.name && *meta == Meta::Any);
-            !setting.is_default && is_unseen && is_flag(&setting.name) && {
+            !setting.is_default && is_unseen && call.is_flag(setting.name) && {
                 let mut plain = graph[id].clone();
                 plain.attrs.remove(&setting.name);
                 typed(&plain).is_some_and(|plain| matches!(plain.form, Form::Body(_)) && plain.form == instance.form)
@@ -319,7 +338,11 @@ impl<'a> Generator<'a> {
     /// Adds the node, and binds the names of its settings as the matcher will see them.
     fn finish(&mut self, mut call: Call, pattern: &OpPattern) -> Option<NodeId> {
         let name = call.key.op_name();
-        let even = call.is("Split") && ["split", "num_outputs"].iter().all(|own| call.settings.get(own).is_none());
+        let even = call.is(Family::Splitting)
+            && call
+                .op
+                .valued_params()
+                .all(|own| Kind::of(own) == Kind::Axis || call.settings.get(&own.name.name).is_none());
         let twin = self.twin(&call);
         if let Some(id) = twin.filter(|_| self.choices.sometimes("same node", 80)) {
             return Some(id);
@@ -343,12 +366,13 @@ impl<'a> Generator<'a> {
             Some(0) => 0,
             _ => call.op.results.len(),
         };
+        let (settings, operands) = (std::mem::take(&mut call.settings), std::mem::take(&mut call.operands));
         call.captures.sort();
-        let node = Node::new(name, call.settings, call.operands, vec![Type::Unknown.into(); count]);
+        let node = Node::new(name, settings, operands, vec![Type::Unknown.into(); count]);
         let (id, instance) =
             self.add(Node { captures: call.captures.iter().map(|(_, value)| *value).collect(), ..node })?;
         self.check_idle(id, &instance)?;
-        if self.choices.exhausts() && self.is_repeat(id, &instance, pattern, &call.given, twin) {
+        if self.choices.exhausts() && self.is_repeat(id, &instance, &call, twin) {
             return None;
         }
         let mut rest = Attrs::default();

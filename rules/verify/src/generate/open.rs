@@ -1,20 +1,31 @@
 //! Settings that a full walk leaves open: it writes a marker, for which the prover puts a variable.
 
-use rulec_dsl::Instance;
 use rulec_dsl::ast::Param;
 use rulec_dsl::pattern::Meta;
+use rulec_dsl::{Instance, Var};
 use rulec_ir::{Attr, DType, Name, NodeId};
 
-use super::Generator;
 use super::call::Call;
+use super::family::Family;
 use super::want::Want;
-use crate::flow::{Uses, uses};
+use super::{Generator, Problem};
+use crate::flow::{Uses, is_handed_back, uses};
 use crate::general::{keeps_fill, op_reads_elements};
 use crate::prove::Marker;
 use crate::values::filled;
 
 /// Every float holds these exactly, and no standard op has them.
 const MARKERS: [f64; 8] = [1096.0, 1112.0, 1144.0, 1160.0, 1192.0, 1208.0, 1240.0, 1256.0];
+
+/// The name under which the rule has a setting, if it has one. The outer `None` is for any other pattern.
+fn name_in_rule(call: &Call, setting: Name, meta: &Meta) -> Option<Option<Var>> {
+    match meta {
+        Meta::Any if call.pattern.settings.iter().any(|(own, _)| *own == setting) => Some(None),
+        Meta::Any => Some(call.pattern.rest.flatten()),
+        Meta::Name(var) => Some(Some(*var)),
+        _ => None,
+    }
+}
 
 impl Generator<'_> {
     fn marker(&mut self, dtype: DType) -> Option<f64> {
@@ -30,19 +41,27 @@ impl Generator<'_> {
         call.operands.first().copied().flatten().and_then(|x| self.dtype(x)).is_some_and(DType::is_float)
     }
 
-    pub(super) fn open_float(&mut self, call: &Call, param: &Param, meta: &Meta) -> Option<Attr> {
-        let (problem, setting) = (self.problem, param.name.name);
-        let name = match meta {
-            Meta::Any if call.pattern.settings.iter().any(|(own, _)| *own == setting) => None,
-            Meta::Any => call.pattern.rest.flatten(),
-            Meta::Name(var) => Some(*var),
-            _ => return self.unbounded().and(None),
-        };
+    /// What is done with a float setting, if it can be left open.
+    fn uses_of(&self, call: &Call, setting: Name, meta: &Meta) -> Option<Uses> {
+        let (problem, name) = (self.problem, name_in_rule(call, setting, meta)?);
         let follow = || uses(problem.library, problem.rule, call.key, setting, name.map(|var| var.name));
         let uses = problem.uses.borrow_mut().entry((call.key, setting, name)).or_insert_with(follow).clone();
-        let Some(Uses { literals: mut special, derives }) =
-            uses.filter(|uses| name.is_none_or(|var| var.frame == 0 && !uses.derives))
-        else {
+        uses.filter(|uses| name.is_none_or(|var| var.frame == 0 && !uses.derives))
+    }
+
+    /// Whether a standard op computes with a float setting, and the rule does nothing but give it to that op again.
+    pub(super) fn is_only_handed_back(&self, call: &Call, param: &Param, meta: Option<&Meta>) -> bool {
+        let (Problem { library, rule, .. }, setting, meta) =
+            (self.problem, param.name.name, meta.unwrap_or(&Meta::Any));
+        let is_handed_back = |var: Var| var.frame == 0 && is_handed_back(library, rule, call.key, setting, var.name);
+        library.is_standard(call.key.file)
+            && self.uses_of(call, setting, meta).is_none()
+            && name_in_rule(call, setting, meta).flatten().is_some_and(is_handed_back)
+    }
+
+    pub(super) fn open_float(&mut self, call: &Call, param: &Param, meta: &Meta) -> Option<Attr> {
+        let (problem, setting) = (self.problem, param.name.name);
+        let Some(Uses { literals: mut special, derives }) = self.uses_of(call, setting, meta) else {
             return self.unbounded().and(None);
         };
         if problem.is_exact() && special.contains(&0.0) {
@@ -77,7 +96,8 @@ impl Generator<'_> {
 
     pub(super) fn open_tensor(&mut self, call: &Call, meta: &Meta, result: &Want) -> Option<Attr> {
         let (library, name) = (self.problem.library, if let Meta::Name(var) = meta { Some(var.name) } else { None });
-        if !call.is("ConstantOfShape")
+        if !call.is(Family::Broadcasting)
+            || !library.is_standard(call.key.file)
             || op_reads_elements(library, call.key)
             || !keeps_fill(library, self.problem.rule, name)
         {

@@ -10,7 +10,7 @@ impl Generator<'_> {
     /// One for `call`, with the value that it captures.
     pub(super) fn region(&mut self, call: &Call) -> Option<(Attr, Value)> {
         self.unbounded()?;
-        let is_loop = call.is("Loop") || call.key.op_name() == "core.loop";
+        let is_loop = call.param("body").is_some();
         let states = Vec::from_iter(call.operands.iter().skip(2).flatten().copied().filter(|_| is_loop));
         // The arms of a branch give one type, and so do a loop's state and what is added to it.
         let like = call.captures.first().map(|(_, value)| value).or(states.first());

@@ -7,32 +7,10 @@ use rulec_dsl::{Kind, Trait};
 use rulec_ir::{Attr, Graph, Region, Type};
 
 use super::call::Call;
+use super::family::{Family, counts_new_axes};
 use super::want::Want;
-use super::{BOUND, Generator};
-use crate::vocabulary::Vocabulary;
-
-/// Integer attributes that ONNX uses as booleans.
-const FLAGS: [&str; 15] = [
-    "allowzero",
-    "ceil_mode",
-    "count_include_pad",
-    "exclusive",
-    "fmod",
-    "interleaved",
-    "is_causal",
-    "keepdims",
-    "noop_with_empty_axes",
-    "reverse",
-    "saturate",
-    "select_last_index",
-    "training_mode",
-    "transA",
-    "transB",
-];
-
-pub fn is_flag(name: &str) -> bool {
-    FLAGS.contains(&name)
-}
+use super::windows::window_values;
+use super::{BOUND, Generator, LimitKind};
 
 /// For each of `count` parameters, the graph that gives it back.
 fn projections(count: usize) -> Attr {
@@ -65,9 +43,34 @@ impl Generator<'_> {
         let name = param.name.name;
         let is_open = Kind::of(param) == Kind::Float && !param.by_value && self.is_on_floats(call);
         is_open
-            || FLAGS.contains(&name.as_str())
+            || call.is_flag(name)
             || Kind::of(param) == Kind::Axis
-            || (call.is("Transpose") && name == "perm")
+            || call.is(Family::Permuting) && name == "perm"
+            || call.is(Family::Convolving) && name == "group"
+            || call.is(Family::Slicing) && matches!(name.as_str(), "axes" | "steps")
+            || window_values(call, &name).is_some()
+            || call.is(Family::Contracting) && Kind::of(param) == Kind::Ints
+    }
+
+    /// Whether a full walk leaves out an optional setting. `meta` is its pattern, if the rule names it.
+    pub(super) fn is_left_at_default(&mut self, call: &Call, param: &Param, meta: Option<&Meta>) -> bool {
+        let name = param.name.name;
+        // It can only say what the weights do.
+        if call.is(Family::Convolving) && name == "kernel_shape" {
+            return true;
+        }
+        let is_left = match Kind::of(param) {
+            Kind::Axis => false,
+            _ if call.is(Family::Contracting) => false,
+            _ if self.walk.is_narrow && meta.is_none() && !param.by_value => true,
+            Kind::Float => self.is_only_handed_back(call, param, meta),
+            Kind::Ints if call.is(Family::Convolving) && window_values(call, &name).is_none() => meta.is_none(),
+            _ => false,
+        };
+        if is_left {
+            self.note_limit(LimitKind::Default, || format!("`{name}` at its default"));
+        }
+        is_left
     }
 
     pub(super) fn integer(&mut self) -> Option<i64> {
@@ -103,6 +106,9 @@ impl Generator<'_> {
 
     pub(super) fn setting(&mut self, call: &Call, param: &Param, meta: &Meta, result: &Want) -> Option<Attr> {
         let (name, kind) = (param.name.name.as_str(), Kind::of(param));
+        if call.is(Family::Contracting) && kind == Kind::Ints {
+            return self.contracted_axes(call, name).map(Attr::ints);
+        }
         // A full walk takes every list of axes, and the matcher picks those in this form.
         if matches!(meta, Meta::List(..)) && !(self.choices.exhausts() && kind == Kind::Axes) {
             self.unbounded()?;
@@ -117,21 +123,28 @@ impl Generator<'_> {
         let is_plain = call.op.has_trait(Trait::Movement)
             || call.op.has_trait(Trait::Reduction)
             || call.op.operands.len() == 1
-            || call.is("Pad")
-            || call.short_name().ends_with("Normalization");
+            || matches!(call.family(), Family::Padding | Family::Normalizing);
         let rank = if self.choices.exhausts() && !is_plain { self.walk.rank } else { shape.len() };
         Some(match kind {
             Kind::Bool => Attr::Bool(self.choices.flag("flag", 50)),
-            Kind::Int if FLAGS.contains(&name) => {
+            Kind::Int if call.is_flag(param.name.name) => {
                 self.scope(|| format!("`{name}` 0 or 1"));
                 Attr::int(self.choices.weighted("flag", [(0, 8), (1, 8), (2, u32::from(!self.choices.exhausts()))])?)
             }
-            Kind::Int if call.is("Flatten") => Attr::int(self.choices.any("axis", -(rank as i64)..=rank as i64)?),
-            Kind::Axis => {
-                let rank = if call.short_name().is_empty() { rank + 1 } else { rank };
-                Attr::int(self.choices.any("axis", 0..rank as i64)?)
+            Kind::Int if call.is(Family::Reshaping) => {
+                Attr::int(self.choices.any("axis", -(rank as i64)..=rank as i64)?)
             }
-            Kind::Axes => Attr::ints(self.axes(call, name, &shape, rank, result)?),
+            Kind::Int if matches!(name, "group" | "groups") && call.param("strides").is_some() => {
+                self.scope(|| "groups that divide the channels".into());
+                let channels = shape.get(1).copied().unwrap_or(1).max(1) as i64;
+                Attr::int(self.choices.any("group", (1..=channels).filter(|group| channels % group == 0))?)
+            }
+            Kind::Int if name == "axis" && !self.choices.exhausts() && self.choices.flag("an axis", 90) => {
+                Attr::int(self.choices.any("axis", (0..rank as i64).chain([-1]))?)
+            }
+            Kind::Axis => Attr::int(self.choices.any("axis", 0..(rank + usize::from(counts_new_axes(param))) as i64)?),
+            Kind::Ints if call.is(Family::Permuting) => Attr::ints(self.axes(call, param, &shape, rank, result)?),
+            Kind::Axes => Attr::ints(self.axes(call, param, &shape, rank, result)?),
             Kind::DType => {
                 let decides = call.op.results.first().is_some_and(|(ty, _)| ty.word() == Some(param.name.name));
                 Attr::DType(self.dtype_setting(&if decides { result.clone() } else { Want::any() })?)
@@ -141,16 +154,15 @@ impl Generator<'_> {
                 Attr::Str(self.choices.any("equation", EQUATIONS)?.into())
             }
             Kind::Str => {
-                let read = || Vocabulary::of(self.problem.library, call.key).strings;
-                let own = self.problem.strings.borrow_mut().entry(call.key).or_insert_with(read).clone();
+                let own = call.declared.strings(self.problem.library, call.key);
                 let strings = own.iter().chain(&self.problem.vocabulary.strings).unique().collect_vec();
                 self.scope(|| format!("`{name}` {}", strings.iter().map(|text| format!("{text:?}")).join(" or ")));
                 Attr::Str(self.choices.any("string", strings)?.as_str().into())
             }
-            Kind::Ints | Kind::Dims => Attr::ints(self.sizes(call, name, &shape, result)?),
+            Kind::Ints | Kind::Dims => Attr::ints(self.sizes(call, param, &shape, result)?),
             Kind::Float if self.choices.exhausts() && !param.by_value => self.open_float(call, param, meta)?,
             Kind::Tensor if self.choices.exhausts() => self.open_tensor(call, meta, result)?,
-            Kind::Int if self.choices.exhausts() => {
+            Kind::Int | Kind::Dim if self.choices.exhausts() => {
                 let most = self.walk.rank.max(BOUND) as i64 + 1;
                 self.limit(|| format!("`{name}` from -{most} to {most}"));
                 Attr::int(self.choices.any("integer", -most..=most)?)
@@ -158,11 +170,10 @@ impl Generator<'_> {
             _ => {
                 self.unbounded()?;
                 match kind {
-                    Kind::Int if name == "group" => {
-                        let channels = shape.get(1).copied().unwrap_or(1).max(1) as i64;
-                        Attr::int(self.choices.any("group", (1..=channels).filter(|group| channels % group == 0))?)
-                    }
                     Kind::Any if name == "functions" => projections(call.operands.len()),
+                    Kind::Dim if self.choices.flag("own size", 70) => {
+                        Attr::int(self.choices.any("own size", shape.iter().map(|&size| size as i64).chain([1]))?)
+                    }
                     Kind::Int | Kind::Dim | Kind::Any => Attr::int(self.integer()?),
                     Kind::Float => Attr::float(self.float(name)?),
                     Kind::Floats => {
@@ -178,14 +189,37 @@ impl Generator<'_> {
         })
     }
 
-    fn axes(&mut self, call: &Call, name: &str, shape: &[usize], rank: usize, result: &Want) -> Option<Vec<usize>> {
-        let mut free: Vec<usize> = (0..rank).filter(|&axis| !call.is("Squeeze") || shape[axis] == 1).collect();
+    /// The summed axis of one operand, or its batch axes.
+    fn contracted_axes(&mut self, call: &Call, name: &str) -> Option<Vec<usize>> {
+        self.limit(|| "products that sum over one axis, with their batch axes in front".into());
+        let (a, b) = (self.operand_shape(call, 0)?, self.operand_shape(call, 1)?);
+        let summed = |name: &str| usize::try_from(call.settings.get(name)?.as_list()?.first()?.as_int()?).ok();
+        let later_first = |axes: Vec<usize>| axes.into_iter().rev().zip([8].into_iter().chain(std::iter::repeat(2)));
+        Some(match name {
+            "sum_a" => vec![self.choices.weighted("axis", later_first((0..a.len()).collect()))?],
+            "sum_b" => {
+                let depth = *a.get(summed("sum_a")?)?;
+                vec![self.choices.weighted("axis", later_first(b.iter().positions(|&size| size == depth).collect()))?]
+            }
+            _ if let Some(count) = call.length("batch_a").or(call.length("batch_b")) => (0..count).collect(),
+            _ => {
+                let shared = a.iter().zip(&b).take_while(|(m, n)| m == n).count();
+                let most = shared.min(summed("sum_a")?).min(summed("sum_b")?);
+                (0..self.choices.weighted("batch", later_first((0..=most).collect()))?).collect()
+            }
+        })
+    }
+
+    fn axes(&mut self, call: &Call, param: &Param, shape: &[usize], rank: usize, result: &Want) -> Option<Vec<usize>> {
+        let (name, adds) = (param.name.name, counts_new_axes(param));
+        let drops = call.is(Family::Reshaping) && !adds;
+        let mut free: Vec<usize> = (0..rank).filter(|&axis| !drops || shape[axis] == 1).collect();
         let exhausts = self.choices.exhausts();
         let weights = (0..).zip([1, 10, 5, 2].into_iter().chain(std::iter::repeat(1)));
         let count = match call.length("starts").or(call.length("pads").map(|length| length / 2)) {
             _ if name == "perm" => rank,
             Some(count) => count,
-            None if call.is("Unsqueeze") => {
+            None if adds => {
                 let room = if exhausts { self.walk.rank } else { self.theme.rank.max(4) + 1 }.checked_sub(rank)?;
                 let wanted = result.demanded.as_ref().and_then(|sizes| sizes.len().checked_sub(rank));
                 let count = wanted.or_else(|| self.choices.weighted("count", weights.take(room + 1)))?;

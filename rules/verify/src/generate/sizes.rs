@@ -1,10 +1,14 @@
-//! Settings that are lists of sizes: targets, parts, ranges, pads and strides.
+//! Settings that are lists of sizes: targets, parts and repeats.
 
-use rulec_ir::{Attr, Tensor};
+use rulec_dsl::Kind;
+use rulec_dsl::ast::Param;
+use rulec_ir::Tensor;
 
 use super::Generator;
 use super::call::Call;
+use super::family::Family;
 use super::want::{Outline, Want};
+use super::windows::window_values;
 
 fn signed(sizes: Vec<usize>) -> Vec<i64> {
     sizes.into_iter().map(|size| size as i64).collect()
@@ -19,66 +23,51 @@ fn factors(number: usize) -> impl Iterator<Item = usize> {
 
 impl Generator<'_> {
     /// `shape` is that of the first operand.
-    pub(super) fn sizes(&mut self, call: &Call, name: &str, shape: &[usize], result: &Want) -> Option<Vec<i64>> {
-        let rank = shape.len();
-        match (call.short_name(), name) {
-            ("Reshape", _) => return self.reshape_target(shape, result),
-            ("Expand", _) => return self.expand_target(shape, result),
-            ("ConstantOfShape", _) if self.choices.exhausts() => return self.choose_shape(result, 0).map(signed),
-            ("Split", _) => {
+    pub(super) fn sizes(&mut self, call: &Call, param: &Param, shape: &[usize], result: &Want) -> Option<Vec<i64>> {
+        let (name, rank) = (param.name.name.as_str(), shape.len());
+        match call.family() {
+            Family::Reshaping => self.reshape_target(shape, result, param.by_value),
+            Family::Broadcasting if call.op.operands.iter().all(|own| own.by_value) => {
+                self.choose_shape(result, 10).map(signed)
+            }
+            Family::Broadcasting => self.expand_target(shape, result, param.by_value),
+            Family::Splitting => {
                 let axis = call.int("axis").unwrap_or(0).checked_rem_euclid(rank as i64)?;
-                return self.parts(shape[axis as usize]);
+                self.parts(shape[axis as usize])
             }
-            ("Tile", _) => {
-                let most = self.walk.parts;
-                self.limit(|| format!("up to {most} repeats"));
-                let counts = (1..=most).zip([12, 4].into_iter().chain(std::iter::repeat(2))).chain([(0, 1)]);
-                let counts = self.walk.aim.counts(&self.problem.vocabulary).unwrap_or_else(|| counts.collect());
-                return shape
-                    .iter()
-                    .map(|_| {
-                        self.choices.weighted("repeat", counts.iter().map(|&(count, weight)| (count as i64, weight)))
-                    })
-                    .collect();
+            Family::Repeating => self.repeats(rank),
+            Family::Slicing => self.range_bounds(call, name, rank),
+            Family::Padding => self.pads(call, rank),
+            _ if name == "kernel_shape" && call.is(Family::Convolving) => {
+                Some(signed(self.operand_shape(call, call.second_factor())?.get(2..)?.to_vec()))
             }
-            _ => self.unbounded()?,
-        }
-        let space = rank.saturating_sub(2);
-        let ranges = ["starts", "ends", "axes", "steps"].iter().find_map(|name| call.length(name));
-        let far = [(i64::MAX, 3), (-i64::MAX, 1)];
-        let (length, options): (usize, Vec<(i64, u32)>) = match (call.short_name(), name) {
-            ("ConstantOfShape", _) => return self.choose_shape(result, 10).map(signed),
-            (_, "kernel_shape") if let Some(weights) = self.operand_shape(call, 1) => {
-                return Some(signed(weights.get(2..)?.to_vec()));
+            _ if window_values(call, name).is_some() => self.window(call, name, rank),
+            // Such as the shape of the rows, for an op that works on rows.
+            _ if Kind::of(param) == Kind::Dims
+                && param.is_required()
+                && !param.by_value
+                && !self.choices.sometimes("other sizes", 25) =>
+            {
+                self.limit(|| format!("`{name}` as the first operand's shape, with or without its last size"));
+                Some(signed(
+                    shape[..self.choices.weighted("count", [(rank.saturating_sub(1), 3), (rank, 1)])?].to_vec(),
+                ))
             }
-            ("Slice", _) => {
-                let options = match name {
-                    "starts" => vec![(0, 10), (1, 6), (2, 2), (-1, 3), (-2, 1), (i64::MAX, 1)],
-                    "ends" => {
-                        [(1, 3), (2, 3), (3, 2), (4, 1), (0, 1), (-1, 2)].into_iter().chain(far).chain(far).collect()
-                    }
-                    _ => vec![(1, 8), (2, 2), (-1, 3), (-2, 1)],
-                };
-                (ranges.or_else(|| self.choices.weighted("count", (1..=rank).zip([6, 2, 1, 1])))?, options)
-            }
-            ("Pad", _) => {
-                let axes = call.settings.get("axes").and_then(Attr::as_list).map_or(rank, <[Attr]>::len);
-                (2 * axes, vec![(0, 12), (1, 5), (2, 2), (-1, 1)])
-            }
-            (_, "pads") => (2 * space, vec![(0, 3), (1, 3), (2, 1)]),
-            (_, "output_padding") => (space, vec![(0, 3), (1, 1)]),
-            (_, "strides" | "dilations" | "kernel_shape") => (space, vec![(1, 3), (2, 2), (3, 1)]),
-            (_, "output_shape") => (space, (1..7).map(|size| (size, 1)).collect()),
             _ => {
+                self.unbounded()?;
+                let space = rank.saturating_sub(2);
                 let length = self.choices.any("count", [rank, 1, 2, space, 2 * rank, 0])?;
-                return (0..length).map(|_| self.integer()).collect();
+                (0..length).map(|_| self.integer()).collect()
             }
-        };
-        // A range may start or end at any of the sizes that are aimed at.
-        let aimed =
-            self.aimed_sizes.iter().filter(|_| matches!(name, "starts" | "ends")).map(|&(size, _)| (size as i64, 2));
-        let options: Vec<_> = options.into_iter().chain(aimed).collect();
-        (0..length).map(|_| self.choices.weighted("item", options.iter().copied())).collect()
+        }
+    }
+
+    fn repeats(&mut self, rank: usize) -> Option<Vec<i64>> {
+        let most = self.walk.parts;
+        self.limit(|| format!("up to {most} repeats"));
+        let counts = (1..=most).zip([12, 4].into_iter().chain(std::iter::repeat(2))).chain([(0, 1)]);
+        let counts = self.walk.aim.counts(&self.problem.vocabulary).unwrap_or_else(|| counts.collect());
+        (0..rank).map(|_| self.choices.weighted("repeat", counts.iter().copied())).collect::<Option<_>>().map(signed)
     }
 
     fn parts(&mut self, mut left: usize) -> Option<Vec<i64>> {
@@ -102,9 +91,10 @@ impl Generator<'_> {
         Some(signed(parts))
     }
 
-    fn expand_target(&mut self, shape: &[usize], result: &Want) -> Option<Vec<i64>> {
+    /// With `may_abbreviate`, a 1 may keep a size.
+    fn expand_target(&mut self, shape: &[usize], result: &Want, may_abbreviate: bool) -> Option<Vec<i64>> {
         let most = self.walk.sizes.1;
-        self.limit(|| format!("targets of `Expand` with sizes up to {most}"));
+        self.limit(|| format!("broadcasts to sizes up to {most}"));
         let wanted = result.shape().filter(|_| !self.choices.exhausts() && !self.choices.flag("unlike", 15));
         let wanted: Outline = match wanted {
             Some(wanted) => wanted,
@@ -113,7 +103,7 @@ impl Generator<'_> {
         };
         let mut own = shape.iter().rev();
         let target = wanted.iter().rev().map(|wanted| match own.next() {
-            Some(&size) if size != 1 => self.choices.weighted("kept", [(size, 3), (1, 1)]),
+            Some(&size) if size != 1 => self.choices.weighted("kept", [(size, 3), (1, u32::from(may_abbreviate))]),
             _ => wanted.or_else(|| self.size()).filter(|&size| size != 0 || !result.filled),
         });
         let mut target = target.collect::<Option<Vec<_>>>()?;
@@ -121,8 +111,9 @@ impl Generator<'_> {
         Some(signed(target))
     }
 
-    fn reshape_target(&mut self, shape: &[usize], result: &Want) -> Option<Vec<i64>> {
-        self.limit(|| "targets of `Reshape` that spell out each size".into());
+    /// With `may_abbreviate`, a 0 may copy a size and a -1 may stand for what is left.
+    fn reshape_target(&mut self, shape: &[usize], result: &Want, may_abbreviate: bool) -> Option<Vec<i64>> {
+        self.limit(|| "targets of reshapes that spell out each size".into());
         let count = Tensor::count(shape)?;
         let fixed = |sizes: &Outline| sizes.iter().flatten().fold(1usize, |all, size| all.saturating_mul(*size));
         let fits = |sizes: &Outline| {
@@ -158,11 +149,11 @@ impl Generator<'_> {
             });
         }
         let mut target = signed(sizes.into_iter().flatten().collect());
-        if self.choices.sometimes("copies", 25) {
+        if may_abbreviate && self.choices.sometimes("copies", 25) {
             let copied = target.iter_mut().zip(shape).filter(|(size, own)| **size == **own as i64);
             copied.for_each(|(size, _)| *size = 0);
         }
-        if !target.is_empty() && self.choices.sometimes("open", 20) {
+        if may_abbreviate && !target.is_empty() && self.choices.sometimes("open", 20) {
             let axis = self.choices.any("open axis", 0..target.len())?;
             target[axis] = -1;
         }

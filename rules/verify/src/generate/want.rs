@@ -1,6 +1,5 @@
 //! The dtypes and shapes that would do for a tensor that is still to be built.
 
-use rulec_dsl::ast::{ExprKind, Param};
 use rulec_ir::DType;
 
 /// A shape in which some sizes are open.
@@ -22,6 +21,8 @@ pub struct Want {
     pub filled: bool,
     pub beside: Vec<Vec<usize>>,
     pub within: Option<Vec<usize>>,
+    /// In a full walk, for the second factor of a product: the size of the axis that is summed over.
+    pub depth: Option<usize>,
     /// In a full walk, whether its element gives the result a size, so that a leaf must be a number.
     pub is_size: bool,
 }
@@ -42,6 +43,7 @@ impl Want {
             filled: false,
             beside: vec![],
             within: None,
+            depth: None,
             is_size: false,
         }
     }
@@ -72,6 +74,7 @@ impl Want {
     pub fn allows_size(&self, rank: usize, axis: usize, size: usize) -> bool {
         let facing = |other: &[usize]| (other.len() + axis).checked_sub(rank).map(|at| other[at]);
         (size != 0 || !self.filled)
+            && self.depth.is_none_or(|depth| size == depth || axis != rank.saturating_sub(2))
             && self.beside.iter().all(|other| facing(other).is_none_or(|own| own == 1 || size == 1 || own == size))
             && self.within.iter().all(|other| facing(other).is_some_and(|own| size == 1 || own == size))
     }
@@ -83,10 +86,4 @@ impl Want {
         self.demanded.iter().all(demanded)
             && shape.iter().enumerate().all(|(axis, &size)| self.allows_size(shape.len(), axis, size))
     }
-}
-
-/// The rank that a signature fixes.
-pub fn declared_rank(param: &Param) -> Option<usize> {
-    let extents = param.ty.as_ref()?.shape.as_ref()?;
-    extents.iter().all(|extent| !matches!(extent.kind, ExprKind::Spread(_))).then_some(extents.len())
 }

@@ -9,6 +9,7 @@
 //!   a comparison, an integer or another function that jumps. Inputs that are not finite are left to testing.
 
 mod polynomial;
+mod positions;
 mod primitive;
 mod query;
 mod smt;
@@ -34,6 +35,8 @@ pub enum Answer {
     Equal,
     /// Inputs on which the graphs may differ. Only the evaluator can confirm that they do.
     Differ(Vec<Tensor>),
+    /// Z3 has reached its limit.
+    TooHard(String),
     Unknown(String),
 }
 
@@ -50,11 +53,13 @@ pub struct Claim {
     /// How much further apart, relative to their size, two coefficients may be because a `~c` has few digits.
     pub slack: f64,
     pub markers: Vec<Marker>,
+    /// Whether what normal forms do not settle is worth a question to Z3.
+    pub may_ask: bool,
 }
 
 impl From<Numerics> for Claim {
     fn from(numerics: Numerics) -> Claim {
-        Claim { numerics, slack: 0.0, markers: vec![] }
+        Claim { numerics, slack: 0.0, markers: vec![], may_ask: true }
     }
 }
 
@@ -107,6 +112,7 @@ impl Solver {
         };
         let shared = machine.terms.len();
         let assumptions = std::mem::take(&mut machine.conditions);
+        let positions = std::mem::take(&mut machine.positions);
         let after = machine.side(right, &arguments)?;
         if !before.iter().map(|x| (x.dtype, &x.shape)).eq(after.iter().map(|x| (x.dtype, &x.shape))) {
             return Ok(Answer::Differ(candidate(&inputs, &FxHashMap::default())?));
@@ -126,7 +132,9 @@ impl Solver {
             let over_reals = claim.numerics == Numerics::Rounding && terms[a].dtype.is_float();
             let query = |Excerpt { terms, variables, .. }, left, right, assumptions| {
                 let finite = variables.iter().map(|variable| finite.contains(variable)).collect();
-                Query { terms, left, right, assumptions, over_reals, slack: claim.slack.to_bits(), finite }
+                let size = |variable: &usize| positions.iter().find(|(own, _)| own == variable).map(|(_, size)| *size);
+                let positions = variables.iter().enumerate().filter_map(|(at, own)| Some((at, size(own)?))).collect();
+                Query { terms, left, right, assumptions, over_reals, slack: claim.slack.to_bits(), finite, positions }
             };
             // What the right side takes over from the left may be any value at all, which makes most queries tiny.
             let mut outline = Excerpt::default();
@@ -140,9 +148,20 @@ impl Solver {
             let relevant = assumptions.iter().filter(|(_, reads)| reads.iter().all(|read| own.contains(read)));
             let assumptions = relevant.map(|(id, _)| excerpt.copy(terms, *id)).collect();
             let query = query(excerpt, left, right, assumptions);
+            if *self.identities.entry(query.clone()).or_insert_with_key(Query::is_identity) {
+                continue;
+            }
+            if !claim.may_ask {
+                refuse!(OpError::Limit, "the two sides have no common normal form");
+            }
             let verdict = self.verdicts.entry(query).or_insert_with_key(|query| query.decide(&mut self.z3));
-            if let Some(values) = verdict.clone()? {
-                return Ok(Answer::Differ(candidate(&inputs, &own.into_iter().zip(values).collect())?));
+            match verdict.clone() {
+                Ok(None) => {}
+                Ok(Some(values)) => {
+                    return Ok(Answer::Differ(candidate(&inputs, &own.into_iter().zip(values).collect())?));
+                }
+                Err(error @ OpError::Limit(_)) => return Ok(Answer::TooHard(error.to_string())),
+                Err(error) => return Err(error),
             }
         }
         Ok(Answer::Equal)
@@ -151,19 +170,16 @@ impl Solver {
 
 impl Query {
     fn is_identity(&self) -> bool {
-        polynomial::compare(self).is_some_and(|normal| normal.same_domain && normal.same_value)
+        positions::agree_at_each(self)
+            || polynomial::compare(self).is_some_and(|normal| normal.same_domain && normal.same_value)
     }
 
     fn decide(&self, z3: &mut Z3) -> Verdict {
-        if let Some(normal) = polynomial::compare(self).filter(|normal| normal.same_domain) {
-            if normal.same_value {
-                return Ok(None);
-            }
-            if self.over_reals
-                && let Ok(verdict) = self.ask(z3, Floats::Reals)
-            {
-                return Ok(verdict);
-            }
+        if self.over_reals
+            && polynomial::compare(self).is_some_and(|normal| normal.same_domain)
+            && let Ok(verdict) = self.ask(z3, Floats::Reals)
+        {
+            return Ok(verdict);
         }
         self.ask(z3, Floats::Ieee)
     }

@@ -79,6 +79,7 @@ impl Machine<'_> {
                 let [low, zero, high] = self.integers([-size, 0, size]);
                 let wrapped = i.elements.iter().map(|&i| {
                     self.require_within(low, i, high);
+                    self.positions.extend(self.terms.signed_variable(i).map(|variable| (variable, size)));
                     let (negative, sum) =
                         (self.terms.compare(Compare::Lt, i, zero), self.terms.binary(Binary::Add, i, high));
                     self.terms.select(negative, sum, i)

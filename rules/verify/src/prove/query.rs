@@ -3,7 +3,7 @@
 use super::term::{Id, Term};
 
 /// Whether two terms are equal wherever the assumptions are true.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Query {
     pub terms: Vec<Term>,
     pub left: Id,
@@ -14,4 +14,6 @@ pub struct Query {
     pub slack: u64,
     /// For each variable, whether it is a constant's, and so taken to be finite over the reals.
     pub finite: Vec<bool>,
+    /// The variables that the left side takes for positions, each with the size of its axis.
+    pub positions: Vec<(usize, i64)>,
 }

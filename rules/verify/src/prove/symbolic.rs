@@ -50,6 +50,8 @@ pub struct Machine<'l> {
     pub undefined: bool,
     /// Numbers that stand for variables.
     pub markers: Vec<(f64, Id)>,
+    /// The variables that have been taken for positions, each with the size of its axis.
+    pub positions: Vec<(usize, i64)>,
 }
 
 impl<'l> Machine<'l> {
@@ -61,6 +63,7 @@ impl<'l> Machine<'l> {
             conditions: vec![],
             undefined: false,
             markers: vec![],
+            positions: vec![],
         }
     }
 

@@ -106,6 +106,15 @@ impl Terms {
         Ok(self.constants(&Tensor::scalar(value).cast(dtype)?)?[0])
     }
 
+    /// The number of the variable that an `i64` is, or was widened from.
+    pub fn signed_variable(&self, id: Id) -> Option<usize> {
+        match self[id] {
+            Term { dtype: DType::I32 | DType::I64, op: Op::Variable(number), .. } => Some(number),
+            Term { dtype: DType::I64, op: Op::Cast, ref arguments } => self.signed_variable(arguments[0]),
+            _ => None,
+        }
+    }
+
     pub fn unary(&mut self, op: Unary, x: Id) -> Id {
         let Term { dtype, op: inner, .. } = self[x];
         match op {

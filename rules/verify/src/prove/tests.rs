@@ -73,6 +73,7 @@ impl Bench {
             over_reals: false,
             slack: 0,
             finite: vec![false],
+            positions: vec![],
         };
         assert_eq!(query.decide(&mut self.solver.z3), Ok(None), "{expression} on {inputs}");
     }

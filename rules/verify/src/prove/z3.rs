@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, channel};
 use rulec_ir::{OpError, refuse};
 
 /// The work that one query may take, in Z3's own units, which do not depend on the machine or its load.
-const RESOURCE_LIMIT: u32 = 4_000_000;
+const RESOURCE_LIMIT: u32 = 2_000_000;
 
 /// A few of Z3's loops do not count their work. This ends them by processor time, which does not depend on the load,
 /// and is far beyond what the queries of one process take within the resource limit.

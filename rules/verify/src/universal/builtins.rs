@@ -5,7 +5,6 @@
 //!
 //! This, `expression.rs`, `call.rs` and `ops.rs` are one recursion.
 
-use rulec_dsl::ItemKey;
 use rulec_dsl::ast::Operator;
 use rulec_ir::Name;
 
@@ -45,7 +44,7 @@ impl Path<'_> {
         self.terms.sort(value)
     }
 
-    fn expect(&mut self, sort: Sort, values: &[Id]) -> Step {
+    pub fn expect(&mut self, sort: Sort, values: &[Id]) -> Step {
         let fits = |&value: &Id| self.sort(value) == sort && !self.terms.has_run(value);
         values.iter().all(fits).then_some(()).ok_or(Halt::Stuck)
     }
@@ -163,6 +162,7 @@ impl Path<'_> {
             }
             (Operator::Div, Some(a), Some(b @ 1..)) => return Ok(self.terms.int(a.div_euclid(b))),
             (Operator::Mod, Some(a), Some(b @ 1..)) => return Ok(self.terms.int(a.rem_euclid(b))),
+            (Operator::Mod, ..) if self.terms.is_natural(b) => return self.modulo(a, b),
             (Operator::Ge, ..) => (self.terms.subtract(a, b), 0),
             (Operator::Gt, ..) => (self.terms.subtract(a, b), 1),
             (Operator::Le, ..) => (self.terms.subtract(b, a), 0),
@@ -170,6 +170,14 @@ impl Path<'_> {
             _ => return Err(Halt::Stuck),
         };
         Ok(self.terms.at_least(excess, least))
+    }
+
+    /// `b` is not negative, and 0 would be an error.
+    fn modulo(&mut self, a: Id, b: Id) -> Step<Id> {
+        self.terms.assume_at_least(b, 1)?;
+        let remainder = self.terms.make(Head::Modulo, &[a, b]);
+        let room = self.terms.subtract(b, remainder);
+        self.terms.assume_at_least(room, 1).map(|()| remainder)
     }
 
     fn floats(&mut self, operator: Operator, a: Id, b: Id) -> Step<Id> {
@@ -196,6 +204,13 @@ impl Path<'_> {
             ("reverse", &[_]) => {
                 self.expect(Sort::Ints, arguments).map(|()| self.terms.make(Head::Reverse, arguments))?
             }
+            ("sorted", &[_]) => {
+                self.expect(Sort::Ints, arguments).map(|()| self.terms.make(Head::Sorted, arguments))?
+            }
+            ("zip", [_, ..]) => self.zip(arguments)?,
+            ("min", &[list]) if self.terms.items(list).is_none() => {
+                self.expect(Sort::Ints, arguments).map(|()| self.terms.make(Head::Least, arguments))?
+            }
             ("product", &[_]) => {
                 self.expect(Sort::Ints, arguments).map(|()| self.terms.make(Head::Product, arguments))?
             }
@@ -216,6 +231,7 @@ impl Path<'_> {
             }
             ("position", &[list, item]) => self.position(list, item)?,
             ("all", &[list]) => self.all(list)?,
+            ("proven", &[condition]) if self.in_standard_op && self.sort(condition) == Sort::Word => condition,
             // It may be false of a condition that holds, so only a true answer teaches anything.
             ("proven", &[condition]) => {
                 let is_proven = self.flag()?;
@@ -239,6 +255,15 @@ impl Path<'_> {
             },
             _ => return Err(Halt::Stuck),
         })
+    }
+
+    fn zip(&mut self, lists: &[Id]) -> Step<Id> {
+        let lists: Vec<Vec<Id>> =
+            lists.iter().map(|&list| self.terms.items(list)).collect::<Option<_>>().ok_or(Halt::Stuck)?;
+        lists.iter().all(|items| items.len() == lists[0].len()).then_some(()).ok_or(Halt::Stuck)?;
+        let row = |at: usize| self.terms.list(&lists.iter().map(|items| items[at]).collect::<Vec<_>>());
+        let rows: Vec<Id> = (0..lists[0].len()).map(row).collect();
+        Ok(self.terms.list(&rows))
     }
 
     fn position(&mut self, list: Id, item: Id) -> Step<Id> {
@@ -298,43 +323,5 @@ impl Path<'_> {
         let tensor = self.operand(value)?;
         let own = self.tensor(tensor)?.dtype;
         self.terms.equate(own, dtype).map(|()| tensor)
-    }
-
-    /// The standard functions whose results are known here, since their bodies go by how sizes are spelled.
-    pub fn has_summary(&self, key: ItemKey) -> bool {
-        self.library.is_standard(key.file) && matches!(key.name.as_str(), "with_shape" | "distinct")
-    }
-
-    pub fn summarised(&mut self, key: ItemKey, arguments: &[Id]) -> Option<Step<Id>> {
-        self.has_summary(key).then(|| match (key.name.as_str(), arguments) {
-            ("with_shape", &[x, shape]) => self.with_shape(x, shape),
-            (_, &[_]) => self.expect(Sort::Ints, arguments).and_then(|()| {
-                let is_distinct = self.flag()?;
-                // It may be true of two spellings of one size, but is learnt only for the sake of lists of axes.
-                let condition = self.terms.make(Head::Is("distinct"), arguments);
-                if is_distinct { self.terms.assume(condition, true) } else { Ok(()) }?;
-                Ok(self.terms.truth(is_distinct))
-            }),
-            _ => Err(Halt::Stuck),
-        })
-    }
-
-    /// A reshape. It gives the shape that was asked for if that has as many elements.
-    fn with_shape(&mut self, x: Id, shape: Id) -> Step<Id> {
-        let tensor = self.tensor(x)?;
-        let is_shape = self.expect(Sort::Ints, &[shape]).is_ok();
-        let drops_ones = self.terms.parts(Head::Skip, shape).is_some_and(|[whole, count]| {
-            let dropped = self.terms.make(Head::Take, &[whole, count]);
-            self.terms.same(whole, tensor.shape) && self.holds_for_all(dropped, Operator::Eq, 1)
-        });
-        if is_shape && drops_ones {
-            return Ok(self.add(tensor.dtype, shape, Source::Broadcast(x)));
-        }
-        let fits = is_shape && {
-            let [before, after] = [tensor.shape, shape].map(|shape| self.terms.make(Head::Product, &[shape]));
-            before == after || self.terms.items(shape).is_some_and(|items| items.is_empty())
-        };
-        let shape = if fits { shape } else { self.terms.fresh(Sort::Naturals) };
-        Ok(self.add(tensor.dtype, shape, Source::Reshape(x)))
     }
 }

@@ -5,7 +5,7 @@
 
 use rulec_dsl::ast::{Arity, Expr, ExprKind, OpItem, Param, TypeExpr};
 use rulec_dsl::{DTypeClass, ItemKey, Kind, Trait};
-use rulec_ir::Name;
+use rulec_ir::{DType, Name};
 
 use super::expression::Named;
 use super::path::{Path, Source};
@@ -22,6 +22,8 @@ pub struct Call<'a> {
     pub operands: Vec<Id>,
     /// The value of every setting.
     pub settings: Id,
+    /// Whether it is in the body of a standard op.
+    pub is_nested: bool,
 }
 
 /// The sort of a setting as rules see it.
@@ -38,6 +40,11 @@ pub fn sort_of(param: &Param) -> Sort {
     }
 }
 
+/// Whether the proof can go on without knowing if this setting is given. Types follow from the others.
+pub fn may_stay_undecided(param: &Param) -> bool {
+    !param.is_required() && !param.by_value && !matches!(Kind::of(param), Kind::Axis | Kind::Axes | Kind::DType)
+}
+
 impl<'a> Path<'a> {
     /// A value as an operand. A number becomes a scalar of whatever dtype the op's signature calls for.
     pub fn operand(&mut self, value: Id) -> Step<Id> {
@@ -45,10 +52,7 @@ impl<'a> Path<'a> {
         let is_scalar = matches!(self.terms.sort(value), Sort::Int | Sort::Float);
         Ok(match self.terms.head(value) {
             Head::Tensor(_) => value,
-            head if is_scalar || matches!(head, Head::Bool(_)) => {
-                let (dtype, shape) = (self.terms.fresh(Sort::Word), self.terms.list(&[]));
-                self.add(dtype, shape, Source::Filled(value))
-            }
+            head if is_scalar || matches!(head, Head::Bool(_)) => self.scalar(value),
             _ if let Some(&[only]) = self.terms.items(value).as_deref()
                 && self.is_tensor(only) =>
             {
@@ -90,7 +94,8 @@ impl<'a> Path<'a> {
         if positional.iter().enumerate().any(|(at, &value)| op.operand_at(at).is_none() && value != none) {
             return Err(Halt::Stuck);
         }
-        self.inside(key, |this| {
+        let outer = std::mem::replace(&mut self.in_standard_op, self.library.is_standard(key.file));
+        let result = self.inside(key, |this| {
             let outputs = this.anything();
             this.names.push(("outputs".into(), outputs));
             let mut operands = vec![];
@@ -109,8 +114,10 @@ impl<'a> Path<'a> {
                 }
             }
             let settings = this.bind_settings(op, &attrs)?;
-            this.result(&Call { key, op, operands, settings })
-        })
+            this.result(&Call { key, op, operands, settings, is_nested: outer })
+        });
+        self.in_standard_op = outer;
+        result
     }
 
     fn bind_operand(&mut self, op: &OpItem, param: &Param, entries: &[Id]) -> Step<Vec<Id>> {
@@ -147,9 +154,13 @@ impl<'a> Path<'a> {
             Some(word) => {
                 self.names.push((word, dtype));
                 self.mark_dtype(dtype)?;
-                let only = op.bounds.iter().filter(|(name, classes)| name.name == word && classes.len() == 1);
-                let mut classes = only.filter_map(|(_, classes)| DTypeClass::named(&classes[0].name));
-                classes.try_for_each(|class| self.learn_class(class, dtype))
+                let admitted: Vec<DType> = DType::ALL.iter().copied().filter(|&own| op.admits(word, own)).collect();
+                match admitted[..] {
+                    [only] => self.learn_class(DTypeClass::Only(only), dtype),
+                    _ if admitted.iter().all(|own| own.is_float()) => self.learn_class(DTypeClass::Float, dtype),
+                    _ if admitted.iter().all(|own| own.is_int()) => self.learn_class(DTypeClass::Int, dtype),
+                    _ => Ok(()),
+                }
             }
             None => self.eval(head).and_then(|wanted| self.terms.equate(dtype, wanted)),
         }
@@ -163,7 +174,10 @@ impl<'a> Path<'a> {
                 self.terms.equate(dtype, only)
             }
             DTypeClass::Float => self.terms.assume(is_float, true),
-            DTypeClass::Int | DTypeClass::Signed | DTypeClass::Unsigned => self.terms.assume(is_float, false),
+            DTypeClass::Int | DTypeClass::Signed | DTypeClass::Unsigned => {
+                let is_int = self.terms.make(Head::Is("is_int"), &[dtype]);
+                self.terms.assume(is_int, true).and_then(|()| self.terms.assume(is_float, false))
+            }
             DTypeClass::Number | DTypeClass::Any => Ok(()),
         }
     }
@@ -196,8 +210,14 @@ impl<'a> Path<'a> {
         let mut settings = vec![];
         for param in op.valued_params() {
             let name = param.name.name;
-            let mut value = match given.iter().rfind(|(label, _)| *label == name) {
-                Some(&(_, value)) if !self.is_none(value)? => value,
+            let given = given.iter().rfind(|(label, _)| *label == name).map(|&(_, value)| value);
+            if let Some(value) = given.and_then(|value| self.undecided(param, value)) {
+                self.names.push((name, value));
+                settings.push(self.terms.make(Head::Named(name), &[value]));
+                continue;
+            }
+            let mut value = match given {
+                Some(value) if !self.is_none(value)? => value,
                 _ if let Some(default) = &param.default => self.eval(default)?,
                 _ if param.is_required() => return Err(Halt::Dead),
                 _ => self.terms.atom(Head::None),
@@ -214,6 +234,25 @@ impl<'a> Path<'a> {
             settings.push(self.terms.make(Head::Named(name), &[value]));
         }
         Ok(self.terms.make(Head::Settings, &settings))
+    }
+
+    /// The value of a setting that may or may not be given, if it needs no choice between the two.
+    fn undecided(&mut self, param: &Param, given: Id) -> Option<Id> {
+        let [inner] = self.terms.parts(Head::Maybe, given)?;
+        let sort = sort_of(param);
+        (may_stay_undecided(param) && self.terms.sort(inner) == sort).then_some(())?;
+        let Some(default) = &param.default else { return Some(given) };
+        let default = self.frozen(|this| this.eval(default)).ok()?;
+        if self.terms.sort(default) == Sort::Any || self.terms.has_run(default) || self.terms.in_member {
+            return None;
+        }
+        let is_same =
+            |([own, other], _): &&([Id; 2], Id)| self.terms.same(*own, given) && self.terms.same(*other, default);
+        Some(self.defaulted.iter().find(is_same).map(|(_, value)| *value).unwrap_or_else(|| {
+            let value = self.terms.fresh(sort);
+            self.defaulted.push(([given, default], value));
+            value
+        }))
     }
 
     /// The value as the parameter's kind. Whatever is not understood becomes an unknown of that kind.
@@ -234,6 +273,7 @@ impl<'a> Path<'a> {
             Sort::Float if let Some(number) = self.terms.as_number(value) => {
                 Some(self.terms.float(f64::from(number as f32)))
             }
+            Sort::Float if self.is_real_splat(value) => Some(value),
             Sort::Int if let Head::Bool(flag) = head => Some(self.terms.int(flag.into())),
             Sort::Word if let (Head::Int(number), Kind::Bool) = (head, Kind::of(param)) => {
                 Some(self.terms.truth(number != 0))
@@ -247,6 +287,15 @@ impl<'a> Path<'a> {
             self.mark_dtype(value)?;
         }
         Ok(value)
+    }
+
+    /// Whether it is known to be the one value of all the elements of a float, in a rounding rule.
+    pub fn is_real_splat(&mut self, value: Id) -> bool {
+        let Some(tensor) = self.terms.parts(Head::Splat, value).and_then(|[own]| self.tensor(own).ok()) else {
+            return false;
+        };
+        let is_none = self.terms.make(Head::IsNone, &[value]);
+        self.is_over_reals() && self.is_float(tensor.dtype) && self.terms.decided(is_none) == Some(false)
     }
 
     /// The elements of a tensor that an op takes by value.

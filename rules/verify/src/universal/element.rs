@@ -10,10 +10,20 @@
 
 use rulec_dsl::Trait;
 use rulec_dsl::ast::Operator;
-use rulec_ir::Name;
+use rulec_ir::{DType, Name};
 
 use super::path::{Path, Source, Tensor};
-use super::term::{Head, Id, Step};
+use super::term::{Halt, Head, Id, Step};
+
+/// Core ops that have the laws of these.
+const AS_IN_ONNX: [(&str, &str); 6] = [
+    ("core.add", "onnx.Add"),
+    ("core.sub", "onnx.Sub"),
+    ("core.mul", "onnx.Mul"),
+    ("core.div", "onnx.Div"),
+    ("core.neg", "onnx.Neg"),
+    ("core.sqrt", "onnx.Sqrt"),
+];
 
 impl Path<'_> {
     /// `index` is valid for the tensor's shape.
@@ -23,7 +33,7 @@ impl Path<'_> {
         match tensor.source.clone() {
             Source::Leaf => {
                 let splat = self.terms.make(Head::Splat, &[value]);
-                let is_filled = self.terms.head(splat) != Head::Splat;
+                let is_filled = self.terms.head(splat) != Head::Splat || self.is_real_splat(splat);
                 Ok(if is_filled { self.number(splat, tensor.dtype) } else { self.read(value, &tensor, index) })
             }
             Source::Filled(number) => Ok(self.number(number, tensor.dtype)),
@@ -63,6 +73,29 @@ impl Path<'_> {
                 self.element_along(x, axis, position, index)
             }
             Source::Product { a, b, vectors, depth } => self.product_element([a, b], vectors, depth, index),
+            Source::Convolution { x, w, bias, groups, settings } => {
+                let rank = self.rank(x)?;
+                let one = self.terms.int(1);
+                let filter = self.terms.get(rank, one, index);
+                let sum = self.convolved([x, w], groups, settings, filter, index)?;
+                let Some(bias) = bias else { return Ok(sum) };
+                let origin = self.terms.atom(Head::Origin);
+                let index = self.terms.push(origin, &[filter]);
+                self.element(bias, index).map(|bias| self.terms.make(Head::Plus, &[sum, bias]))
+            }
+            Source::Gather { x, positions, rank, later } => {
+                let (rest, mut last) = self.terms.pop_many(index, rank + later);
+                let (origin, back) = (self.terms.atom(Head::Origin), self.terms.int(-1 - later as i64));
+                let own = self.terms.push(origin, &last[..rank]);
+                let picked = [
+                    self.terms.at(self.tensor(x)?.shape, back),
+                    self.tensor(positions)?.dtype,
+                    self.element(positions, own)?,
+                ];
+                last.splice(..rank, [self.terms.make(Head::Moved("position".into()), &picked)]);
+                let index = self.terms.push(rest, &last);
+                self.element(x, index)
+            }
             Source::Reduce { op, x, axes } => self.reduced_element(op, x, axes, index),
             Source::Lines { op, x, axis } => {
                 let (rank, size) = (self.rank(x)?, self.terms.at(tensor.shape, axis));
@@ -89,8 +122,17 @@ impl Path<'_> {
         match self.terms.form(value) {
             // The value of `ConstantOfShape` has its own dtype.
             Head::Typed => value,
-            _ => self.terms.make(Head::Number, &[value, dtype]),
+            Head::Int(_) | Head::Float(_) => self.terms.make(Head::Number, &[value, dtype]),
+            _ => {
+                let dtype = self.real(dtype);
+                self.terms.make(Head::Number, &[value, dtype])
+            }
         }
+    }
+
+    /// What matters of a dtype. In a rounding rule, one float is as good as another for a setting or a size.
+    fn real(&mut self, dtype: Id) -> Id {
+        if self.is_over_reals() && self.is_float(dtype) { self.terms.atom(Head::Real) } else { dtype }
     }
 
     /// All of a tensor, as the operand of an op of which nothing is known.
@@ -164,10 +206,13 @@ impl Path<'_> {
     fn arithmetic(&mut self, op: Name, settings: Id, operands: &[Id], index: Id) -> Step<Option<Id>> {
         let Some(&first) = operands.first().filter(|&&first| self.is_tensor(first)) else { return Ok(None) };
         let dtype = self.tensor(first)?.dtype;
-        if op == "onnx.Cast" {
-            let is_idle =
-                self.settings_in(settings)?.into_iter().any(|(name, to)| name == "to" && self.terms.same(to, dtype));
-            return is_idle.then(|| self.element(first, index)).transpose();
+        let is_real = self.is_over_reals() && self.is_float(dtype);
+        let op = AS_IN_ONNX.iter().find(|(core, _)| op == *core).map_or(op, |(_, onnx)| (*onnx).into());
+        match (op.as_str(), operands) {
+            ("onnx.Cast" | "core.cast", _) => return self.cast_element(op, first, settings, index),
+            ("onnx.Sqrt", _) if is_real => return self.square_root(first, index).map(Some),
+            ("onnx.Pow", &[_, power]) if is_real => return self.power(first, power, index),
+            _ => {}
         }
         let is_known = matches!(op.as_str(), "onnx.Add" | "onnx.Sub" | "onnx.Mul" | "onnx.Neg")
             || matches!(op.as_str(), "onnx.Div" | "onnx.Reciprocal") && self.is_float(dtype);
@@ -185,6 +230,89 @@ impl Path<'_> {
         }
         let adds = matches!(op.as_str(), "onnx.Add" | "onnx.Sub");
         Ok(Some(self.terms.make(if adds { Head::Plus } else { Head::Times }, &elements)))
+    }
+
+    fn square_root(&mut self, x: Id, index: Id) -> Step<Id> {
+        let function = [Head::Op("onnx.Sqrt".into()), Head::Settings, Head::Real].map(|head| self.terms.atom(head));
+        self.element(x, index).map(|element| self.apply_to_pieces(function, element))
+    }
+
+    fn power(&mut self, x: Id, power: Id, index: Id) -> Step<Option<Id>> {
+        let Source::Filled(power) = self.tensor(power)?.source else { return Ok(None) };
+        Ok(match self.terms.as_number(power) {
+            Some(2.0) => {
+                // Each has sums with variables of its own.
+                let factors = [self.element(x, index)?, self.element(x, index)?];
+                Some(self.terms.make(Head::Times, &factors))
+            }
+            Some(-0.5) => {
+                let root = self.square_root(x, index)?;
+                Some(self.terms.make(Head::Reciprocal, &[root]))
+            }
+            _ => None,
+        })
+    }
+
+    fn cast_target(&mut self, settings: Id) -> Step<Id> {
+        let to = self.settings_in(settings)?.into_iter().find(|(name, _)| *name == "to");
+        to.map(|(_, to)| to).ok_or(Halt::Stuck)
+    }
+
+    /// For a cast that keeps every value, or that only rounds as the result's own dtype does.
+    fn cast_element(&mut self, cast: Name, x: Id, settings: Id, index: Id) -> Step<Option<Id>> {
+        let (tensor, to) = (self.tensor(x)?, self.cast_target(settings)?);
+        if self.terms.same(to, tensor.dtype) || self.only_rounds(x, to)? {
+            return self.element(x, index).map(Some);
+        }
+        // A cast goes by the value alone, so one before it that only widens an integer makes no difference.
+        if let Source::Pointwise { op, operands, .. } = tensor.source
+            && self.terms.form(op) == Head::Op(cast)
+            && let Some(&[inner]) = self.terms.items(operands).as_deref()
+            && let [Head::DType(narrow), Head::DType(wide)] =
+                [self.tensor(inner)?.dtype, tensor.dtype].map(|own| self.terms.form(own))
+            && matches!((narrow, wide), (DType::I8 | DType::U8, DType::I32))
+        {
+            let operands = self.terms.list(&[inner]);
+            return self.pointwise_element(op, settings, operands, index).map(Some);
+        }
+        Ok(None)
+    }
+
+    fn only_rounds(&mut self, x: Id, to: Id) -> Step<bool> {
+        let from = self.tensor(x)?.dtype;
+        if !self.is_over_reals() || !self.is_float(from) || !self.is_float(to) {
+            return Ok(false);
+        }
+        let bits = self.terms.make(Head::Bits, &[from]);
+        let is_wide = self.terms.at_least(bits, 33);
+        let is_own = self.compared_dtype.is_some_and(|own| self.terms.same(own, to));
+        Ok(match self.terms.form(to) {
+            Head::DType(DType::F64) => true,
+            Head::DType(DType::F32) if self.terms.decided(is_wide) == Some(false) => true,
+            // A cast to a narrower format also clips, or drops the sign.
+            Head::DType(to) => is_own && to.bits() >= 16,
+            _ => is_own && self.narrowed_results.contains(&x),
+        })
+    }
+
+    /// One sum of a `Conv`. Each term is a weight of the filter, times an element of `x` or the padding's 0.
+    fn convolved(&mut self, [x, w]: [Id; 2], groups: Id, settings: Id, filter: Id, index: Id) -> Step<Id> {
+        let (image, weights, rank) = (self.tensor(x)?.shape, self.tensor(w)?.shape, self.rank(x)?);
+        let [zero, one] = [0, 1].map(|number| self.terms.int(number));
+        let (filters, taps) = (self.terms.at(weights, zero), self.terms.make(Head::Skip, &[weights, one]));
+        let is_whole = |&(own, multiple): &(Id, Id)| self.terms.same(own, groups) && self.terms.same(multiple, one);
+        let is_one_group = self.divisors.iter().any(is_whole) || self.terms.same(groups, one);
+        let group =
+            if is_one_group { zero } else { self.terms.make(Head::Moved("group".into()), &[groups, filters, filter]) };
+        let pixel = self.terms.set(rank, one, zero, index);
+        self.sum(taps, &|this, tap| {
+            let place = [settings, image, taps, group, pixel, tap];
+            let [is_inside, read] = ["inside", "window"].map(|name| this.terms.make(Head::Moved(name.into()), &place));
+            let tap = this.terms.make(Head::Tap, &[taps, tap]);
+            let weight = this.terms.set(rank, zero, filter, tap);
+            let factors = [is_inside, this.element(x, read)?, this.element(w, weight)?];
+            Ok(this.terms.make(Head::Times, &factors))
+        })
     }
 
     /// The sum of `term` over the positions below `size`. If some `Concat` or `Split` divides that many positions into
@@ -234,6 +362,10 @@ impl Path<'_> {
 
     fn reduced_element(&mut self, op: Name, x: Id, axes: Id, index: Id) -> Step<Id> {
         let (tensor, rank) = (self.tensor(x)?, self.rank(x)?);
+        // The order of the axes makes no difference.
+        let axes = Some(self.terms.make(Head::Sorted, &[axes]))
+            .filter(|&all| self.terms.head(all) == Head::Range)
+            .unwrap_or(axes);
         let axis = self.terms.items(axes).and_then(|items| <[Id; 1]>::try_from(items).ok());
         // Over several axes, a position is one of the whole box that they span.
         let domain = match axis {
@@ -243,7 +375,13 @@ impl Path<'_> {
         let term = |this: &mut Self, position: Id| match axis {
             Some([axis]) => this.element_along(x, axis, position, index),
             None => {
-                let index = this.terms.make(Head::SetAll, &[rank, axes, position, index]);
+                let overwritten = this
+                    .terms
+                    .parts::<4>(Head::SetAll, index)
+                    .filter(|&[own_rank, own, ..]| [own_rank, own] == [rank, axes]);
+                let index = this
+                    .terms
+                    .make(Head::SetAll, &[rank, axes, position, overwritten.map_or(index, |[.., inner]| inner)]);
                 this.element(x, index)
             }
         };

@@ -32,6 +32,7 @@ impl Path<'_> {
             ExprKind::Int(value) => self.terms.int(*value),
             ExprKind::Float(value) => self.terms.float(*value),
             ExprKind::Str(text) => self.terms.atom(Head::Str((**text).into())),
+            ExprKind::Fresh => self.terms.fresh(Sort::Natural),
             ExprKind::Path(path) => self.dotted(path)?,
             ExprKind::Field(value, field) => self.eval(value).and_then(|value| self.field(value, field.name))?,
             ExprKind::List(items) => self.entries(items).map(|entries| self.terms.list(&entries))?,
@@ -81,6 +82,14 @@ impl Path<'_> {
         let names = self.names.len();
         let done = work(self);
         self.names.truncate(names);
+        done
+    }
+
+    /// Runs `work` without learning anything, for what a match may never evaluate.
+    pub fn frozen<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.terms.frozen, true);
+        let done = work(self);
+        self.terms.frozen = outer;
         done
     }
 
@@ -182,7 +191,7 @@ impl Path<'_> {
             Head::Op(op) => self.call_op(op, positional, named),
             _ if self.is_any_elementwise_op(callee) => self.call_any_elementwise(callee, positional, named),
             _ if !are_items => Err(Halt::Stuck),
-            Head::Fn(key) => match self.summarised(key, &positional).filter(|_| named.is_empty()) {
+            Head::Fn(key) => match named.is_empty().then(|| self.summarised(key, &positional)).flatten() {
                 Some(value) => value,
                 None => self.in_function(key, positional, named, Self::eval),
             },
@@ -221,6 +230,10 @@ impl Path<'_> {
     fn assign(&mut self, targets: &[Ident], value: Id) {
         let items = match targets {
             [_] => Some(vec![value]),
+            // It is the first result of a call, and nothing is known of the others.
+            [_, others @ ..] if self.is_tensor(value) => {
+                Some([value].into_iter().chain(others.iter().map(|_| self.anything())).collect())
+            }
             _ => self.terms.items(value).filter(|items| items.len() == targets.len()),
         };
         let items = items.unwrap_or_else(|| targets.iter().map(|_| self.anything()).collect());
@@ -296,13 +309,13 @@ impl Path<'_> {
     /// Maps integers that are not in view, if the function is one of a few that have laws. The list may be empty, so
     /// nothing is learnt from the function.
     fn mapped(&mut self, list: Id, map: impl FnOnce(&mut Self, Id) -> Step<Id>) -> Step<Id> {
-        if self.terms.frozen || self.terms.sort(list) != Sort::Ints {
+        if self.is_mapping || self.terms.sort(list) != Sort::Ints {
             return Err(Halt::Stuck);
         }
         let (item, unknowns) = (self.terms.atom(Head::Item), self.terms.unknowns);
-        self.terms.frozen = true;
-        let body = map(self, item);
-        self.terms.frozen = false;
+        self.is_mapping = true;
+        let body = self.frozen(|this| map(this, item));
+        self.is_mapping = false;
         let body = body.ok().filter(|_| self.terms.unknowns == unknowns).ok_or(Halt::Stuck)?;
         let (zero, length) = (self.terms.int(0), self.terms.len(list));
         let (head, arguments) = match (self.terms.head(body), &self.terms.arguments(body).to_vec()[..]) {

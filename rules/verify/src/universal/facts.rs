@@ -71,8 +71,10 @@ impl Terms {
     fn floor(&self, atom: Id) -> Option<i128> {
         let is_natural = match self.head(atom) {
             Head::Unknown { sort, .. } => sort == Sort::Natural,
-            Head::Len | Head::Count(_) | Head::Stretched | Head::Wrapped | Head::Bits => true,
-            Head::At | Head::Product => self.is_natural(self.arguments(atom)[0]),
+            Head::Len | Head::Count(_) | Head::Stretched | Head::Wrapped | Head::Modulo | Head::Fewer | Head::Bits => {
+                true
+            }
+            Head::At | Head::Product | Head::Least => self.is_natural(self.arguments(atom)[0]),
             _ => false,
         };
         is_natural.then_some(0)
@@ -84,6 +86,7 @@ impl Terms {
             Head::Unknown { sort: Sort::Naturals, .. } => true,
             Head::Inverse | Head::Broadcast | Head::Replaced | Head::Reduced | Head::AllWrapped => true,
             Head::ShapeOf(_) => true,
+            Head::Sorted | Head::Without => self.is_natural(self.arguments(id)[0]),
             Head::List => self.arguments(id).iter().all(|&entry| self.is_natural(entry)),
             Head::Spread | Head::Range | Head::Repeat | Head::Pick | Head::Reverse | Head::Take | Head::Skip => {
                 self.is_natural(self.arguments(id)[0])
@@ -183,7 +186,20 @@ impl Terms {
         let value = self.of_linear(&self.linear(atom).plus(-factor, &zero));
         let least = if matches!(self.head(atom), Head::Count(_)) { Some(1) } else { self.floor(atom) };
         self.replace(atom, value)?;
+        if let (Head::Product, Head::Int(1)) = (self.head(atom), self.head(value)) {
+            self.learn_ones(self.arguments(atom)[0])?;
+        }
         least.map_or(Ok(()), |least| self.assume_at_least(value, least as i64))
+    }
+
+    /// Sizes that multiply to 1 are all 1.
+    fn learn_ones(&mut self, sizes: Id) -> Step {
+        if !matches!(self.form(sizes), Head::Unknown { sort: Sort::Naturals, .. }) {
+            return Ok(());
+        }
+        let (one, count) = (self.int(1), self.len(sizes));
+        let ones = self.make(Head::Repeat, &[one, count]);
+        self.equate(sizes, ones)
     }
 
     fn equate_lists(&mut self, a: Id, b: Id) -> Step {
@@ -215,7 +231,9 @@ impl Terms {
         let is_unknown = |id: Id| matches!(self.head(id), Head::Unknown { .. });
         let ways =
             [(a, b), (b, a)].into_iter().filter(|&(from, to)| may_go(self.head(from)) && !self.contains(to, from));
-        match ways.max_by_key(|&(from, _)| (is_unknown(from), self.is_own(from), from)) {
+        // These have no laws, so what they equal says more.
+        let is_bare = |id: Id| matches!(self.head(id), Head::Sorted | Head::Without);
+        match ways.max_by_key(|&(from, _)| (is_unknown(from), is_bare(from), self.is_own(from), from)) {
             Some((from, to)) => self.replace(from, to),
             None => Ok(()),
         }
@@ -237,11 +255,19 @@ impl Terms {
         for (key, value) in rewrites {
             let (key, value) = (self.simplify(key), self.simplify(value));
             match self.head(key) {
-                Head::Splat => self.replace(key, value)?,
+                Head::Splat | Head::Maybe => self.replace(key, value)?,
                 _ => self.equate(key, value)?,
             }
         }
         stale.into_iter().try_for_each(|(fact, value)| self.assume(fact, value))
+    }
+
+    /// Two other sizes that are known to have broadcast to this one.
+    pub fn stretched_from(&mut self, size: Id) -> Option<[Id; 2]> {
+        let size = self.simplify(size);
+        let equal = self.rewrites.iter().filter(|(key, value)| **value == size && !self.contains(**key, size));
+        let found = equal.map(|(key, _)| *key).chain([size]).filter(|&id| self.head(id) == Head::Stretched).min()?;
+        self.arguments(found).try_into().ok()
     }
 
     /// The sizes before the last `N` of a shape, and those. It learns that there are so many.

@@ -9,10 +9,11 @@
 //! |---|---|
 //! | `Index`, `Origin` | Any valid one; all zeros. |
 //! | `Push[i, k]`, `Pop[i]`, `Top[i]` | With `k` as a new last position; without its last; that last position. |
-//! | `Set[rank, axis, k, i]`, `Get[rank, axis, i]` | With `k` on an axis, counted from the start; that position. |
+//! | `Set[rank, axis, k, i]` | With `k` on an axis, counted from the start. |
+//! | `Get[back, i]` | The position on an axis, counted from the end, where the last is 1. |
 //! | `Permuted[p, i]` | Where `Transpose(x, perm = p)` reads `x`. |
-//! | `Reshaped[from, to, i]` | The index in `from` that lies as far along as `i` does in `to`. |
 
+use super::offsets::Line;
 use super::term::{Head, Id, Terms};
 
 /// An axis further from the end than this is not spelled out.
@@ -28,7 +29,7 @@ impl Terms {
     }
 
     /// Takes off the last `count` positions, and gives them in their order.
-    fn pop_many(&mut self, mut index: Id, count: usize) -> (Id, Vec<Id>) {
+    pub fn pop_many(&mut self, mut index: Id, count: usize) -> (Id, Vec<Id>) {
         let mut positions = vec![0; count];
         for position in positions.iter_mut().rev() {
             (index, *position) = self.pop(index);
@@ -53,20 +54,23 @@ impl Terms {
         if let Some(back) = self.back(rank, axis) {
             return self.pop_many(index, back).1[0];
         }
+        let back = self.subtract(rank, axis);
         if let Some([own_rank, own, position, _]) = self.parts(Head::Set, index)
-            && self.same(own_rank, rank)
-            && self.same(own, axis)
+            && self.subtract(own_rank, own) == back
         {
             return position;
         }
-        if let Some([order, inner]) = self.parts(Head::Permuted, index)
-            && self.has_length(order, rank)
-        {
-            let inverse = self.make(Head::Inverse, &[order]);
-            let axis = self.at(inverse, axis);
-            return self.get(rank, axis, inner);
+        if let Some([order, inner]) = self.parts(Head::Permuted, index) {
+            let length = self.len(order);
+            let axis = self.subtract(length, back);
+            let is_inside = self.is_natural(axis) && self.bounds(back).0 > 0;
+            if is_inside || self.same(length, rank) {
+                let inverse = self.make(Head::Inverse, &[order]);
+                let axis = self.at(inverse, axis);
+                return self.get(length, axis, inner);
+            }
         }
-        self.make(Head::Get, &[rank, axis, index])
+        self.make(Head::Get, &[back, index])
     }
 
     pub fn set(&mut self, rank: Id, axis: Id, position: Id, mut index: Id) -> Id {
@@ -126,38 +130,15 @@ impl Terms {
         places.collect::<Option<Vec<_>>>().filter(|places| (0..places.len()).all(|place| places.contains(&place)))
     }
 
-    /// The two shapes have as many elements, and at least one.
-    pub fn reshape(&mut self, from: Id, to: Id, index: Id) -> Id {
-        if self.ends_with(from, to) || self.ends_with(to, from) {
-            return index;
-        }
-        let ((front, old), (other_front, new), one) = (self.trailing(from), self.trailing(to), self.int(1));
-        let long = |sizes: &[Id]| sizes.iter().copied().filter(|&size| size != one).collect::<Vec<_>>();
-        if front == other_front && long(&old) == long(&new) {
-            let (rest, positions) = self.pop_many(index, new.len());
-            let mut kept = new.iter().zip(positions).filter(|(size, _)| **size != one).map(|(_, position)| position);
-            let zero = self.int(0);
-            let positions: Vec<Id> =
-                old.iter().map(|&size| if size == one { zero } else { kept.next().unwrap_or(zero) }).collect();
-            return self.push(rest, &positions);
-        }
-        match self.parts(Head::Reshaped, index) {
-            Some([middle, last, inner]) if self.same(middle, to) => self.reshape(from, last, inner),
-            _ => self.make(Head::Reshaped, &[from, to, index]),
-        }
-    }
-
-    /// If so, and both have the same number of elements and some, the sizes before that end are all 1.
-    fn ends_with(&mut self, shape: Id, end: Id) -> bool {
-        self.parts(Head::Skip, end).is_some_and(|[whole, _]| self.same(whole, shape))
-            || self.entries(shape).ends_with(&self.entries(end))
-    }
-
     /// The index with zeros wherever a tensor of this shape is known to ignore it.
     pub fn trim(&mut self, shape: Id, index: Id) -> Id {
         let ((_, last), origin, [zero, one]) =
             (self.trailing(shape), self.atom(Head::Origin), [0, 1].map(|n| self.int(n)));
         let (size, rank) = (self.make(Head::Product, &[shape]), self.len(shape));
+        if let Some(Line { rank, axis }) = self.line(shape).filter(|_| size != one) {
+            let position = self.get(rank, axis, index);
+            return self.set(rank, axis, position, origin);
+        }
         let depth = match self.as_int(rank) {
             _ if size == one => return origin,
             // The sizes before the last multiply to 1, since there is an element to read.

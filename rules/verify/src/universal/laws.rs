@@ -46,6 +46,15 @@ impl Terms {
                 Head::Int(..0) => Some(self.add(axis, rank)),
                 _ => self.is_natural(axis).then_some(axis),
             },
+            (Head::Fewer, &[count]) => match self.bounds(count) {
+                (1.., _) => Some(self.offset(count, -1)),
+                (_, ..=0) => Some(count),
+                _ => None,
+            },
+            (Head::Modulo, &[a, b]) => {
+                let room = self.subtract(b, a);
+                (self.is_natural(a) && self.bounds(room).0 > 0).then_some(a)
+            }
             (Head::Bits, &[dtype]) if let Head::DType(dtype) = self.head(dtype) => Some(self.int(dtype.bits() as i64)),
             (Head::Is(test), &[dtype]) if let Head::DType(dtype) = self.head(dtype) => match test {
                 "is_float" => Some(self.truth(dtype.is_float())),
@@ -130,6 +139,7 @@ impl Terms {
         let (mut constant, mut others) = (1i64, vec![]);
         for entry in self.entries(list) {
             match self.head(entry) {
+                _ if self.is_ones(entry) => {}
                 Head::Int(value) => constant = constant.checked_mul(value)?,
                 _ => others.push(entry),
             }

@@ -2,6 +2,8 @@
 //!
 //! This, `term.rs`, `laws.rs` and `facts.rs` are one recursion.
 
+use itertools::Itertools;
+
 use super::term::{Head, Id, Sort, Terms};
 
 /// A range or a repeat of at most this many items is spelled out.
@@ -48,6 +50,14 @@ impl Terms {
         self.head(entry) != Head::Spread
     }
 
+    /// Whether an entry is 1, or stands for nothing but ones.
+    pub fn is_ones(&self, entry: Id) -> bool {
+        match self.head(entry) {
+            Head::Spread | Head::Repeat => self.is_ones(self.arguments(entry)[0]),
+            head => head == Head::Int(1),
+        }
+    }
+
     /// Its items, if all are in view.
     pub fn items(&mut self, list: Id) -> Option<Vec<Id>> {
         Some(self.entries(list)).filter(|entries| entries.iter().all(|&entry| self.is_item(entry)))
@@ -77,6 +87,15 @@ impl Terms {
             }
             (Head::Reverse, &[list]) => {
                 let items: Vec<Id> = self.items(list)?.into_iter().rev().collect();
+                Some(self.list(&items))
+            }
+            (Head::Sorted, &[list]) if self.head(list) == Head::Range => Some(list),
+            (Head::Sorted, &[list]) => {
+                let mut items = self.items(list)?;
+                let first = *items.first().unwrap_or(&list);
+                let distances: Vec<i64> =
+                    items.iter().map(|&item| self.distance(item, first)).collect::<Option<_>>()?;
+                items = distances.into_iter().zip(items).sorted().map(|(_, item)| item).collect();
                 Some(self.list(&items))
             }
             (Head::Inverse, &[list]) => {
@@ -145,9 +164,10 @@ impl Terms {
             (Head::Many(run), _) => self.atom(Head::Count(run)),
             (Head::Range, &[from, to]) => self.subtract(to, from),
             (Head::Pick, &[_, other]) => self.len(other),
-            (Head::Inverse | Head::Reverse | Head::Replaced | Head::Reduced | Head::AllWrapped, &[other, ..]) => {
-                self.len(other)
-            }
+            (
+                Head::Inverse | Head::Reverse | Head::Sorted | Head::Replaced | Head::Reduced | Head::AllWrapped,
+                &[other, ..],
+            ) => self.len(other),
             (Head::Broadcast, &[a, b]) => {
                 let [a, b] = [a, b].map(|shape| self.len(shape));
                 let difference = self.subtract(a, b);
@@ -257,6 +277,26 @@ impl Terms {
         self.are_inverses(list, positions).then(|| self.make(Head::Range, &[zero, length]))
     }
 
+    /// The broadcast, if `narrow` ends in a stretch of ones and it is clear which sizes of `wide` those face.
+    fn beside_ones(&mut self, wide: Id, narrow: Id) -> Option<Id> {
+        let mut front = self.entries(narrow);
+        let ones = front.pop().filter(|&last| !self.is_item(last) && self.is_ones(last))?;
+        let (count, length, sizes) = (self.entry_length(ones), self.len(wide), self.entries(wide));
+        if let (Some((&last, others)), []) = (sizes.split_last(), &front[..])
+            && self.is_item(last)
+        {
+            let (one, fewer) = (self.int(1), self.make(Head::Fewer, &[count]));
+            let fronts = [self.list(others), self.make(Head::Repeat, &[one, fewer])];
+            let front = self.make(Head::Broadcast, &fronts);
+            return Some(self.extended(front, &[last]));
+        }
+        let start = self.subtract(length, count);
+        let at = self.is_natural(start).then(|| self.boundary(wide, start))??;
+        let fronts = [self.list(&sizes[..at]), self.list(&front)];
+        let front = self.make(Head::Broadcast, &fronts);
+        Some(self.extended(front, &sizes[at..]))
+    }
+
     fn broadcast(&mut self, a: Id, b: Id) -> Id {
         for (wide, other) in [(a, b), (b, a)] {
             let fits = match (self.head(other), self.arguments(other)) {
@@ -268,6 +308,9 @@ impl Terms {
             if fits || wide == other || self.head(wide) == Head::Broadcast && self.arguments(wide).contains(&other) {
                 return wide;
             }
+        }
+        if let Some(shape) = self.beside_ones(a, b).or_else(|| self.beside_ones(b, a)) {
+            return shape;
         }
         let (mut first, mut second) = (self.entries(a), self.entries(b));
         match (first.pop(), second.pop()) {

@@ -16,50 +16,59 @@
 
 mod builtins;
 mod call;
+mod counts;
 mod element;
 mod expression;
 mod facts;
 mod index;
 mod laws;
+mod layers;
 mod lists;
 mod normal;
+mod offsets;
 mod ops;
 mod path;
 mod pattern;
+mod summaries;
 mod term;
 
 use rulec_dsl::{Library, Rule};
 use rustc_hash::FxHashMap;
 
 use normal::Normaliser;
-use path::{Depth, Path};
+use path::{Bodies, Depth, Path};
 use term::{Halt, Head, Id, Step};
 
-/// The steps that all the paths at one depth may take together.
-const MAX_STEPS: usize = 3_000_000;
-/// The same, until one has been proved. A rule with so many dead paths has too many others.
+/// The steps that all the paths may take together.
+const MAX_STEPS: usize = 800_000;
+/// The same for one depth, until a path has been proved. A rule with so many dead paths has too many others.
 const MAX_STEPS_TO_FIRST: usize = 60_000;
 /// What starting a path counts for.
 const STEPS_PER_PATH: usize = 100;
 /// No one path takes more, which bounds the depth of its terms too.
 const MAX_STEPS_OF_PATH: usize = 20_000;
 
-const DEPTHS: [Depth; 4] = [
-    Depth { named_patterns: 0, bodies: false },
-    Depth { named_patterns: 1, bodies: false },
-    Depth { named_patterns: usize::MAX, bodies: false },
-    Depth { named_patterns: usize::MAX, bodies: true },
+const DEPTHS: [Depth; 7] = [
+    Depth { named_patterns: 0, bodies: Bodies::None, functions: true },
+    Depth { named_patterns: 1, bodies: Bodies::None, functions: true },
+    Depth { named_patterns: usize::MAX, bodies: Bodies::None, functions: true },
+    Depth { named_patterns: 0, bodies: Bodies::Outermost, functions: false },
+    Depth { named_patterns: usize::MAX, bodies: Bodies::Outermost, functions: true },
+    Depth { named_patterns: 0, bodies: Bodies::All, functions: true },
+    Depth { named_patterns: usize::MAX, bodies: Bodies::All, functions: true },
 ];
 
 /// Whether the rule, which is not lossy, is shown to hold wherever it fires.
 pub fn proves(library: &Library, rule: &Rule) -> bool {
-    crate::general::is_understood(library, rule) && DEPTHS.into_iter().any(|depth| proves_at(library, rule, depth))
+    let mut steps_left = MAX_STEPS;
+    crate::general::is_understood(library, rule)
+        && DEPTHS.into_iter().any(|depth| proves_at(library, rule, depth, &mut steps_left))
 }
 
-fn proves_at(library: &Library, rule: &Rule, depth: Depth) -> bool {
+fn proves_at(library: &Library, rule: &Rule, depth: Depth, steps_left: &mut usize) -> bool {
     let (mut choices, mut steps, mut can_fire) = (vec![], 0, false);
     let mut repeatable = FxHashMap::default();
-    while steps < if can_fire { MAX_STEPS } else { MAX_STEPS_TO_FIRST } {
+    while *steps_left > 0 && (can_fire || steps < MAX_STEPS_TO_FIRST) {
         let mut path = Path::new(library, rule, depth, choices, MAX_STEPS_OF_PATH);
         path.repeatable = repeatable;
         match path.prove() {
@@ -68,7 +77,8 @@ fn proves_at(library: &Library, rule: &Rule, depth: Depth) -> bool {
             Err(Halt::Dead) => {}
             Err(Halt::Stuck) => return false,
         }
-        steps += STEPS_PER_PATH + MAX_STEPS_OF_PATH - path.steps_left;
+        let taken = STEPS_PER_PATH + MAX_STEPS_OF_PATH - path.steps_left;
+        (steps, *steps_left) = (steps + taken, steps_left.saturating_sub(taken));
         (choices, repeatable) = (path.choices, path.repeatable);
         while choices.pop_if(|(taken, count)| *taken + 1 == *count).is_some() {}
         let Some((taken, _)) = choices.last_mut() else { return can_fire };
@@ -80,7 +90,12 @@ fn proves_at(library: &Library, rule: &Rule, depth: Depth) -> bool {
 impl Path<'_> {
     fn prove(&mut self) -> Step {
         let (rule, targets) = (self.rule, self.roots()?);
+        // A result with no element has none to differ in.
+        if let [root] = targets.entries[..] {
+            self.terms.filled = self.tensor(root).ok().map(|root| root.shape);
+        }
         rule.item.statements.iter().try_for_each(|statement| self.execute(statement))?;
+        self.terms.spell_out_reshapes()?;
         let replacement = self.eval(&rule.item.replacement)?;
         let pairs = self.pairs(&targets.entries, replacement)?;
         // The matcher fires a rule only if its replacement keeps the type.
@@ -120,10 +135,12 @@ impl Path<'_> {
 
     fn compare(&mut self, before: Id, after: Id) -> Step {
         let index = self.terms.atom(Head::Index);
+        self.compared_dtype = Some(self.tensor(before)?.dtype);
         let (left, right) = (self.element(before, index)?, self.element(after, index)?);
         let is_paired = !self.members_differ || self.has_each_run_once(left, &mut FxHashMap::default());
         let mut normaliser = Normaliser::new(self);
-        if is_paired && normaliser.normal(left)? == normaliser.normal(right)? { Ok(()) } else { Err(Halt::Stuck) }
+        let (left, right) = (normaliser.normal(left)?, normaliser.normal(right)?);
+        if is_paired && left == right { Ok(()) } else { Err(Halt::Stuck) }
     }
 
     /// Two lists over a run are equal if their items are for each member. Where members take different paths, each of

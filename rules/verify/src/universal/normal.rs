@@ -15,6 +15,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use num_rational::BigRational;
 use num_traits::{One, Zero};
+use rustc_hash::FxHashMap;
 
 use super::path::Path;
 use super::term::{Halt, Head, Id, Step};
@@ -33,6 +34,10 @@ struct Monomial {
 impl Monomial {
     fn constant(coefficient: BigRational) -> Monomial {
         Monomial { coefficient, sums: vec![], factors: vec![] }
+    }
+
+    fn is_zero(&self) -> bool {
+        self.factors.is_empty() && self.sums.is_empty() && self.coefficient.is_zero()
     }
 
     fn times(&self, other: &Monomial) -> Monomial {
@@ -55,11 +60,13 @@ pub struct Normaliser<'p, 'a> {
     ratios: IndexSet<BigRational>,
     /// The variables that are bound around the term at hand. Each is renamed to its position here.
     bound: Vec<Id>,
+    /// The normal form of each factor, under those variables.
+    known: FxHashMap<(Id, Vec<Id>), Id>,
 }
 
 impl<'p, 'a> Normaliser<'p, 'a> {
     pub fn new(path: &'p mut Path<'a>) -> Self {
-        Normaliser { path, ratios: IndexSet::new(), bound: vec![] }
+        Normaliser { path, ratios: IndexSet::new(), bound: vec![], known: FxHashMap::default() }
     }
 
     pub fn normal(&mut self, id: Id) -> Step<Id> {
@@ -69,8 +76,7 @@ impl<'p, 'a> Normaliser<'p, 'a> {
         }
         let mut like: BTreeMap<Id, BigRational> = BTreeMap::new();
         for monomial in self.polynomial(id)? {
-            let is_constant = monomial.factors.is_empty() && monomial.sums.is_empty();
-            if is_constant && monomial.coefficient.is_zero() {
+            if monomial.is_zero() {
                 continue;
             }
             let sum = like.entry(self.monomial(&monomial)?).or_default();
@@ -95,6 +101,9 @@ impl<'p, 'a> Normaliser<'p, 'a> {
         self.path.spend()?;
         let (head, arguments) = (self.path.terms.head(id), self.path.terms.arguments(id).to_vec());
         let outer = self.bound.clone();
+        if let Some(&known) = self.known.get(&(id, outer.clone())) {
+            return Ok(known);
+        }
         match head {
             Head::Bound(_) => {
                 let level = self.bound.iter().rposition(|&variable| variable == id).ok_or(Halt::Stuck)?;
@@ -111,7 +120,9 @@ impl<'p, 'a> Normaliser<'p, 'a> {
         if head == Head::Unordered {
             arguments.sort_unstable();
         }
-        Ok(self.path.terms.store(head, arguments))
+        let normal = self.path.terms.store(head, arguments);
+        self.known.insert((id, self.bound.clone()), normal);
+        Ok(normal)
     }
 
     fn polynomial(&mut self, id: Id) -> Step<Vec<Monomial>> {
@@ -119,7 +130,13 @@ impl<'p, 'a> Normaliser<'p, 'a> {
         let arguments = self.path.terms.arguments(id).to_vec();
         let one = || Monomial::constant(BigRational::one());
         let polynomial = match (self.path.terms.head(id), &arguments[..]) {
-            (Head::Plus, _) => arguments.iter().map(|&term| self.polynomial(term)).flatten_ok().try_collect()?,
+            (Head::Plus, _) => {
+                let terms: Vec<Monomial> =
+                    arguments.iter().map(|&term| self.polynomial(term)).flatten_ok().try_collect()?;
+                // A 0 that is added goes before anything can multiply it, unless it is all that there is.
+                let (zeros, others): (Vec<_>, Vec<_>) = terms.into_iter().partition(Monomial::is_zero);
+                if others.is_empty() { zeros } else { others }
+            }
             (Head::Times, _) => arguments.iter().try_fold(vec![one()], |so_far, &term| {
                 let next = self.polynomial(term)?;
                 Ok(so_far.iter().cartesian_product(&next).map(|(a, b)| a.times(b)).collect::<Vec<_>>())

@@ -1,43 +1,87 @@
 //! What the prover takes the standard ops to mean. These models are trusted, and `tests/universal.rules` holds each to
 //! the evaluator. Any other op is its body, or else some function of its operands and settings.
 //!
-//! This, `expression.rs`, `builtins.rs` and `call.rs` are one recursion.
+//! This, `layers.rs`, `summaries.rs`, `expression.rs`, `builtins.rs` and `call.rs` are one recursion.
 
 use rulec_dsl::Trait;
 use rulec_dsl::ast::{Definition, Operator};
 use rulec_ir::Name;
 
 use super::call::Call;
-use super::path::{Path, Source};
+use super::path::{Bodies, Path, Source};
 use super::term::{Halt, Head, Id, Sort, Step};
 use crate::general::is_repeatable;
+use crate::vocabulary::dtype_word;
 
 impl Path<'_> {
     /// The first result, or the list of them all for a `Split`.
     pub fn result(&mut self, call: &Call) -> Step<Id> {
-        let is_standard = self.library.is_standard(call.key.file);
-        if is_standard && let Some(result) = self.modelled(call)? {
+        let arguments = self.terms.list(&[&[call.settings], &call.operands[..]].concat());
+        let is_one_value = self.library.is_standard(call.key.file) || call.op.results.len() == 1;
+        if !is_one_value || call.op.has_variadic_results() || !self.may_remember(arguments) || !self.is_repeatable(call)
+        {
+            return self.new_result(call);
+        }
+        if let Some(result) = self.recalled(call.key, arguments) {
+            return Ok(result);
+        }
+        let result = self.new_result(call)?;
+        self.results.push((call.key, arguments, result));
+        Ok(result)
+    }
+
+    fn is_repeatable(&mut self, call: &Call) -> bool {
+        *self.repeatable.entry(call.key).or_insert_with(|| is_repeatable(self.library, call.key))
+    }
+
+    fn new_result(&mut self, call: &Call) -> Step<Id> {
+        let (is_standard, is_onnx) = (self.library.is_standard(call.key.file), call.key.op_name().starts_with("onnx."));
+        let opens = !is_standard
+            || self.depth.bodies == Bodies::All
+            || self.depth.bodies == Bodies::Outermost && !call.is_nested;
+        // Where both can be had, the body of another dialect's op tells more than its trait.
+        let prefers_body =
+            self.depth.bodies == Bodies::Outermost && opens && !is_onnx && call.op.has_trait(Trait::Defined);
+        if is_standard
+            && !prefers_body
+            && let Some(result) = self.modelled(call)?
+        {
             return Ok(result);
         }
         if call.op.has_variadic_results() || call.op.has_trait(Trait::Effect) {
             return Err(Halt::Stuck);
         }
-        if let (Definition::Body(body), true) = (&call.op.definition, self.depth.bodies || !is_standard) {
+        if let (Definition::Body(body), true) = (&call.op.definition, opens) {
             let results = self.eval(body)?;
             let first = if self.terms.is_list(results) { self.terms.entries(results).first().copied() } else { None };
             if let Some(result) = first.or(Some(results)).filter(|&result| self.is_tensor(result)) {
+                if is_standard {
+                    self.note_narrowing(call, result)?;
+                    if let Some(declared) = self.result_shape(call.op)? {
+                        self.terms.equate(self.tensor(result)?.shape, declared)?;
+                    }
+                }
                 return Ok(result);
             }
         }
         // The body of a user's op may go by how many results are wanted.
-        let is_repeatable = *self.repeatable.entry(call.key).or_insert_with(|| is_repeatable(self.library, call.key));
-        if !is_repeatable || !is_standard && call.op.results.len() > 1 {
+        if !self.is_repeatable(call) || !is_standard && call.op.results.len() > 1 {
             return Err(Halt::Stuck);
         }
         self.opaque(call, call.key.op_name(), &call.operands)
     }
 
-    fn opaque(&mut self, call: &Call, op: Name, operands: &[Id]) -> Step<Id> {
+    fn note_narrowing(&mut self, call: &Call, result: Id) -> Step {
+        let is_declared = matches!((call.op.operands.first().and_then(dtype_word), call.op.results.first()), (Some(own), Some((ty, _))) if ty.word() == Some(own));
+        if let (Source::Pointwise { op, operands, .. }, true) = (self.tensor(result)?.source, is_declared)
+            && self.terms.form(op) == Head::Op("onnx.Cast".into())
+        {
+            self.narrowed_results.extend(self.terms.items(operands).into_iter().flatten());
+        }
+        Ok(())
+    }
+
+    pub fn opaque(&mut self, call: &Call, op: Name, operands: &[Id]) -> Step<Id> {
         let (dtype, operands, settings) = (self.result_dtype(call.op)?, self.terms.list(operands), call.settings);
         let shape = match self.result_shape(call.op)? {
             Some(shape) => shape,
@@ -47,7 +91,7 @@ impl Path<'_> {
         Ok(self.add(dtype, shape, Source::Opaque { op, settings, operands }))
     }
 
-    fn param(&mut self, name: &str) -> Step<Id> {
+    pub fn param(&mut self, name: &str) -> Step<Id> {
         let value = self.lookup(name.into()).ok_or(Halt::Stuck)?;
         Ok(self.terms.simplify(value))
     }
@@ -88,6 +132,17 @@ impl Path<'_> {
             "onnx.LayerNormalization" | "onnx.RMSNormalization" if self.is_over_reals() => {
                 return self.normalisation(call).map(Some);
             }
+            "onnx.Conv" if self.is_over_reals() => return self.convolution(call).map(Some),
+            "tf.Assert" => {
+                let holds = matches!(tensor.source, Source::Filled(flag) if self.terms.form(flag) == Head::Bool(true));
+                return Ok(holds.then_some(x));
+            }
+            "onnx.Gather"
+                if self.depth.bodies != Bodies::None
+                    && let Some(result) = self.gather(x, call.operands[1])? =>
+            {
+                return Ok(Some(result));
+            }
             "onnx.Pad" => return self.param("pads").map(|pads| self.holds_for_all(pads, Operator::Eq, 0).then_some(x)),
             "onnx.Softmax" | "onnx.LogSoftmax" | "onnx.Hardmax" => {
                 (tensor.shape, Source::Lines { op, x, axis: self.param("axis")? })
@@ -97,11 +152,11 @@ impl Path<'_> {
                 (self.terms.make(Head::Broadcast, &[tensor.shape, target]), Source::Broadcast(x))
             }
             "core.broadcast" => (self.param("shape")?, Source::Broadcast(x)),
-            "core.reshape" => (self.param("shape")?, Source::Reshape(x)),
+            "core.reshape" => return self.param("shape").and_then(|shape| self.reshape(x, shape)).map(Some),
             "onnx.Reshape" | "onnx.Flatten" | "onnx.Squeeze" | "onnx.Unsqueeze" => {
                 let known = self.reshaped(op, tensor.shape)?;
                 let other = self.terms.make(Head::ShapeOf(op), &[call.settings, tensor.shape]);
-                (known.unwrap_or(other), Source::Reshape(x))
+                return self.reshape(x, known.unwrap_or(other)).map(Some);
             }
             "onnx.Slice"
             | "onnx.Tile"
@@ -141,6 +196,8 @@ impl Path<'_> {
             }
             _ => self.terms.fresh(Sort::Naturals),
         };
+        let is_pair = matches!(call.operands[..], [a, b] if self.is_tensor(a) && self.is_tensor(b));
+        let name = if name == "onnx.Sum" && is_pair { "onnx.Add".into() } else { name };
         let (op, operands) = (self.terms.atom(Head::Op(name)), self.terms.list(&call.operands));
         Ok(self.add(dtype, shape, Source::Pointwise { op, settings: call.settings, operands }))
     }
@@ -174,6 +231,14 @@ impl Path<'_> {
         match op.as_str() {
             "onnx.Reshape" => {
                 let target = self.param("shape")?;
+                let mut sizes = self.terms.entries(target);
+                let open: Vec<usize> = (0..sizes.len()).filter(|&at| !self.terms.is_ones(sizes[at])).collect();
+                if let [at] = open[..]
+                    && self.terms.as_int(sizes[at]) == Some(-1)
+                {
+                    sizes[at] = self.terms.make(Head::Product, &[shape]);
+                    return Ok(Some(self.terms.list(&sizes)));
+                }
                 Ok(self.holds_for_all(target, Operator::Gt, 0).then_some(target))
             }
             "onnx.Squeeze" => {
@@ -334,24 +399,15 @@ impl Path<'_> {
         Ok(self.add(tensor.dtype, shape, Source::Reshape(kept)))
     }
 
-    fn softmax(&mut self, x: Id) -> Step<Id> {
-        let axis = self.param("axis")?;
-        let axes = self.terms.list(&[axis]);
-        let peak = self.call_op("onnx.ReduceMax".into(), vec![x, axes], vec![])?;
-        let lowered = self.binary(Operator::Sub, x, peak)?;
-        let grown = self.call_op("onnx.Exp".into(), vec![lowered], vec![])?;
-        let total = self.call_op("onnx.ReduceSum".into(), vec![grown, axes], vec![])?;
-        self.binary(Operator::Div, grown, total)
-    }
-
-    /// Some function of `x`, times the gain, plus the shift.
-    fn normalisation(&mut self, call: &Call) -> Step<Id> {
-        let normal = self.opaque(call, format!("{} alone", call.key.name).as_str().into(), &call.operands[..1])?;
-        let mut result = self.binary(Operator::Mul, normal, call.operands[1])?;
-        if let Some(&shift) = call.operands.get(2).filter(|&&shift| self.is_tensor(shift)) {
-            result = self.binary(Operator::Add, result, shift)?;
-        }
-        let declared = self.tensor(normal)?;
-        Ok(self.add(declared.dtype, declared.shape, Source::Broadcast(result)))
+    /// Where the axis lies a known way from the end, and the positions have a known rank.
+    fn gather(&mut self, x: Id, positions: Id) -> Step<Option<Id>> {
+        let (tensor, axis, places) = (self.tensor(x)?, self.param("axis")?, self.tensor(positions)?);
+        let Some(picked) = self.terms.items(places.shape) else { return Ok(None) };
+        let Some((front, sizes)) = self.around(tensor.shape, axis)?.filter(|(_, sizes)| !sizes.is_empty()) else {
+            return Ok(None);
+        };
+        let shape = self.terms.extended(front, &[&picked, &sizes[1..]].concat());
+        let source = Source::Gather { x, positions, rank: picked.len(), later: sizes.len() - 1 };
+        Ok(Some(self.add(tensor.dtype, shape, source)))
     }
 }

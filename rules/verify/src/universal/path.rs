@@ -14,8 +14,18 @@ use super::term::{Halt, Head, Id, Sort, Step, Terms};
 pub struct Depth {
     /// How many levels of `name @ pattern` inside a pattern are followed. A deeper one is taken for any tensor.
     pub named_patterns: usize,
-    /// Whether a standard op with no model here is replaced by its body, or taken for any function.
-    pub bodies: bool,
+    pub bodies: Bodies,
+    /// Whether the standard functions that only combine tensors are run, or taken for any function.
+    pub functions: bool,
+}
+
+/// Which standard ops with no model are replaced by their bodies. The others are taken for any function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bodies {
+    None,
+    /// Those that the rule calls, and not those in their bodies.
+    Outermost,
+    All,
 }
 
 #[derive(Clone)]
@@ -71,6 +81,20 @@ pub enum Source {
         vectors: [bool; 2],
         depth: Id,
     },
+    Convolution {
+        x: Id,
+        w: Id,
+        bias: Option<Id>,
+        groups: Id,
+        settings: Id,
+    },
+    /// `Gather` along the axis that has `later` others after it, with positions that have `rank` axes.
+    Gather {
+        x: Id,
+        positions: Id,
+        rank: usize,
+        later: usize,
+    },
     /// The axes are kept, with size 1.
     Reduce {
         op: Name,
@@ -111,6 +135,20 @@ pub struct Path<'a> {
     pub item: ItemKey,
     pub names: Vec<(Name, Id)>,
     pub calls: usize,
+    /// Whether that is within the body of a standard op, whose meaning is what it does at fixed sizes.
+    pub in_standard_op: bool,
+    /// Whether `Item` stands for the items of some list.
+    pub is_mapping: bool,
+    /// What each op or function has given for a list of arguments, if it always gives the same.
+    pub results: Vec<(ItemKey, Id, Id)>,
+    /// What a setting that may be left out comes to, with each default.
+    pub defaulted: Vec<([Id; 2], Id)>,
+    /// Pairs of a positive number and a multiple of it.
+    pub divisors: Vec<(Id, Id)>,
+    /// What standard ops have computed in a wider float, and then cast back to the dtype of their first operand.
+    pub narrowed_results: Vec<Id>,
+    /// That of the results whose elements are being compared.
+    pub compared_dtype: Option<Id>,
     pub runs: usize,
     /// Whether a choice was made that other members of a run might make otherwise. Until then, all that is known of
     /// the member in view is true of them all.
@@ -141,6 +179,13 @@ impl<'a> Path<'a> {
             item: rule.key,
             names: vec![],
             calls: 0,
+            in_standard_op: false,
+            is_mapping: false,
+            results: vec![],
+            defaulted: vec![],
+            divisors: vec![],
+            narrowed_results: vec![],
+            compared_dtype: None,
             runs: 0,
             members_differ: false,
             has_split: false,
@@ -205,6 +250,11 @@ impl<'a> Path<'a> {
         match self.terms.head(value) {
             Head::None => Ok(true),
             Head::Tensor(_) => Ok(false),
+            Head::Maybe => {
+                let is_none = self.flag()?;
+                let known = if is_none { self.terms.atom(Head::None) } else { self.terms.arguments(value)[0] };
+                self.terms.replace(value, known).map(|()| is_none)
+            }
             _ if may_be => {
                 let question = self.terms.make(Head::IsNone, &[value]);
                 self.ask(question)
@@ -223,6 +273,16 @@ impl<'a> Path<'a> {
         self.terms.is_permutation(order) && self.terms.is_natural(axis) && self.terms.holds(is_inside)
     }
 
+    /// Whether a call with these arguments is one call, and not one for each member of a run.
+    pub fn may_remember(&self, arguments: Id) -> bool {
+        !self.terms.in_member && !self.terms.has_run(arguments)
+    }
+
+    pub fn recalled(&mut self, key: ItemKey, arguments: Id) -> Option<Id> {
+        let mut earlier = self.results.iter().filter(|(own, ..)| *own == key);
+        earlier.find(|(_, own, _)| self.terms.same(*own, arguments)).map(|(.., result)| *result)
+    }
+
     pub fn anything(&mut self) -> Id {
         self.terms.fresh(Sort::Any)
     }
@@ -232,6 +292,12 @@ impl<'a> Path<'a> {
         // A tensor is a new value, as an unknown is.
         self.terms.unknowns += 1;
         self.terms.atom(Head::Tensor(self.tensors.len() - 1))
+    }
+
+    /// A number, in whatever dtype its use calls for.
+    pub fn scalar(&mut self, value: Id) -> Id {
+        let (dtype, shape) = (self.terms.fresh(Sort::Word), self.terms.list(&[]));
+        self.add(dtype, shape, Source::Filled(value))
     }
 
     /// A tensor of any dtype and shape.

@@ -6,7 +6,7 @@ use rulec_dsl::pattern::{Each, Meta, Number, OpPattern, Operand, Ops, Pattern, R
 use rulec_dsl::{Trait, Var};
 use rulec_ir::{Attr, Name};
 
-use super::call::{ALL_SETTINGS, sort_of};
+use super::call::{ALL_SETTINGS, may_stay_undecided, sort_of};
 use super::expression::Named;
 use super::path::{Path, Source};
 use super::term::{Halt, Head, Id, Sort, Step};
@@ -23,6 +23,14 @@ fn may_be_partial(pattern: &Pattern) -> bool {
         Pattern::Alternatives(choices) => choices.iter().any(may_be_partial),
         _ => matches!(pattern, Pattern::Terms(..)),
     }
+}
+
+/// The `x` of `(x: [] | x: [1])`.
+fn one_name_in_types(choices: &[Pattern]) -> Option<&Pattern> {
+    let Some(Pattern::Typed(name, _)) = choices.first() else { return None };
+    let is_same = |choice: &Pattern| matches!(choice, Pattern::Typed(own, _) if own == name);
+    (matches!(&**name, Pattern::Bind(_, inner) if **inner == Pattern::Any) && choices.iter().all(is_same))
+        .then_some(name)
 }
 
 impl<'a> Path<'a> {
@@ -87,6 +95,13 @@ impl<'a> Path<'a> {
                 })?
             }
             Pattern::Terms(..) => return Err(Halt::Stuck),
+            Pattern::Alternatives(choices)
+                if self.depth.named_patterns == 0
+                    && let Some(name) = one_name_in_types(choices) =>
+            {
+                self.has_skipped = true;
+                self.pattern(name)?
+            }
             Pattern::Alternatives(choices) => self.choose(choices.len()).and_then(|at| self.pattern(&choices[at]))?,
         })
     }
@@ -322,7 +337,7 @@ impl<'a> Path<'a> {
         self.bindings.extend(var.map(|var| (var, rest)));
     }
 
-    /// The settings that are given. `..rest` holds none that has its default, which is a path of its own.
+    /// The settings that are given. `..rest` holds none that has its default, so each may be missing.
     fn settings_of(&mut self, pattern: &'a OpPattern, op: &'a OpItem, is_standard: bool) -> Step<Named> {
         let earlier = pattern.rest.flatten().and_then(|var| self.bindings.get(&var).copied());
         let (mut named, mut rest) = (vec![], earlier.map_or(Ok(vec![]), |rest| self.settings_in(rest))?);
@@ -333,6 +348,10 @@ impl<'a> Path<'a> {
                 Some(_) if is_listed => return Err(Halt::Stuck),
                 Some((_, meta)) => named.push((name, self.setting(param, meta, is_standard)?)),
                 None if is_listed || pattern.rest.is_none() || earlier.is_some() => {}
+                None if is_standard && may_stay_undecided(param) && !self.terms.in_member => {
+                    let value = self.terms.fresh(sort_of(param));
+                    rest.push((name, self.terms.make(Head::Maybe, &[value])));
+                }
                 None if param.is_required() || self.flag()? => rest.push((name, self.terms.fresh(sort_of(param)))),
                 None => {}
             }
@@ -353,18 +372,30 @@ impl<'a> Path<'a> {
                 && (is_standard || default.names().is_empty() && default.children().is_empty())
         };
         let may_be_absent = !param.is_required() && !param.default.as_ref().is_some_and(has_value);
-        let is_open = match meta {
-            Meta::Name(var) => !self.bindings.contains_key(var),
-            Meta::Both(..) if may_be_absent => return Err(Halt::Stuck),
-            _ => matches!(meta, Meta::Any | Meta::Computed(..)),
+        let Some(names) = only_names(meta) else {
+            return match meta {
+                Meta::Both(..) if may_be_absent => Err(Halt::Stuck),
+                Meta::Computed(..) if may_be_absent && self.flag()? => Ok(self.terms.atom(Head::None)),
+                _ => self.meta(meta, sort_of(param)),
+            };
         };
-        if !(may_be_absent && is_open && self.flag()?) {
-            return self.meta(meta, sort_of(param));
-        }
-        let none = self.terms.atom(Head::None);
-        if let Meta::Name(var) = meta {
-            self.bindings.insert(*var, none);
-        }
-        Ok(none)
+        // Names that have values already keep them, and are not known to agree.
+        let value = match names.iter().find_map(|var| self.bindings.get(var).copied()) {
+            Some(value) => value,
+            None if may_be_absent && self.flag()? => self.terms.atom(Head::None),
+            None => return self.meta(meta, sort_of(param)),
+        };
+        names.into_iter().for_each(|var| _ = self.bindings.entry(var).or_insert(value));
+        Ok(value)
+    }
+}
+
+/// The names, if a setting's pattern asks nothing more. A named pattern's parameter and its argument make two.
+fn only_names(meta: &Meta) -> Option<Vec<Var>> {
+    match meta {
+        Meta::Any => Some(vec![]),
+        Meta::Name(var) => Some(vec![*var]),
+        Meta::Both(a, b) => Some([only_names(a)?, only_names(b)?].concat()),
+        _ => None,
     }
 }

@@ -62,6 +62,8 @@ pub enum Head {
     /// `[Named..]`: what `..rest` holds.
     Settings,
     Named(Name),
+    /// `[value]`: a setting of `..rest` that is either that or left out.
+    Maybe,
 
     // Integers.
     /// `[constant, atom, factor, atom, factor..]`.
@@ -74,6 +76,11 @@ pub enum Head {
     Stretched,
     /// `[axis, rank]`: counted from the start.
     Wrapped,
+    /// `[a, b]`, where `b` is positive.
+    Modulo,
+    Least,
+    /// `[a]`: `a` less 1, unless it is 0.
+    Fewer,
     Bits,
     /// How many members a run has. It is at least 1.
     Count(usize),
@@ -93,6 +100,9 @@ pub enum Head {
     /// The position in the list of each of 0, 1, 2 and so on.
     Inverse,
     Reverse,
+    Sorted,
+    /// `[list, position]`.
+    Without,
     Take,
     Skip,
     /// `[list, position, item]`.
@@ -130,7 +140,8 @@ pub enum Head {
     Set,
     SetAll,
     Permuted,
-    Reshaped,
+    /// Where a convolution reads its weights, for one term of its sum.
+    Tap,
     Moved(Name),
     Within,
     /// The position of the member in view among those of a run.
@@ -138,11 +149,21 @@ pub enum Head {
     Bound(usize),
     Level(usize),
 
+    // Offsets. See `offsets.rs`.
+    Flat,
+    Unflat,
+    Digit,
+    Quotient,
+    Remainder,
+    Offset,
+
     // Elements. See `element.rs`.
     Read,
     Number,
     Apply,
     Typed,
+    /// In place of the dtype of a float that is taken for a real number.
+    Real,
     Unordered,
     Whole,
     Lambda,
@@ -173,6 +194,10 @@ pub struct Terms {
     /// An integer has overflowed, or the equations have not settled. Nothing can be concluded.
     pub spoilt: bool,
     pub(super) equations: usize,
+    /// Pairs of shapes that have as many elements.
+    pub reshapes: Vec<[Id; 2]>,
+    /// A shape that has an element.
+    pub filled: Option<Id>,
 }
 
 impl Terms {
@@ -286,16 +311,18 @@ impl Terms {
             Unknown { sort: Sort::Natural, .. } => Sort::Int,
             Unknown { sort: Sort::Naturals, .. } => Sort::Ints,
             Unknown { sort, .. } => sort,
-            Int(_) | Linear | Len | Product | Stretched | Wrapped | Bits | Count(_) | Item => Sort::Int,
+            Int(_) | Linear | Len | Product | Stretched | Wrapped | Modulo | Least | Fewer | Bits | Count(_) | Item => {
+                Sort::Int
+            }
             At if self.sort(first()) == Sort::Ints => Sort::Int,
             List if self.arguments(id).iter().all(|&entry| self.sort(entry) == Sort::Int) => Sort::Ints,
             Spread if self.sort(first()) == Sort::Ints => Sort::Int,
             Many(_) | Repeat => list_of(first()),
             Range | Inverse | Broadcast | Reduced | AllWrapped | ShapeOf(_) | Replaced => Sort::Ints,
-            Pick | Reverse | Take | Skip => self.sort(first()),
+            Pick | Reverse | Sorted | Without | Take | Skip => self.sort(first()),
             Float(_) => Sort::Float,
             Bool(_) | Str(_) | DType(_) | Op(_) | Equal | Not | NotNegative | IsNone | Is(_) | All => Sort::Word,
-            None | Tensor(_) | At | Position | Splat => Sort::Any,
+            None | Tensor(_) | At | Position | Splat | Maybe => Sort::Any,
             _ => Sort::Other,
         }
     }
