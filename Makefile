@@ -20,6 +20,7 @@
 #   make bench-forests  tree ensembles beside ONNX Runtime
 #   make bench-zoo   published models of speech, OCR and detection beside ONNX Runtime, with their cold start
 #   make bench-ops   single ops at two sizes beside ONNX Runtime
+#   make bench-generation  text generation beside ONNX Runtime GenAI
 #   make bench       latency beside ONNX Runtime and OpenVINO, on MiniLM
 #   make bench-gpu   latency on an NVIDIA GPU beside torch.compile and ONNX Runtime, which PYTHON must have
 #   make bench-xla   latency beside XLA:CPU, on the TensorFlow and JAX models
@@ -101,8 +102,9 @@ test-all: test test-slow test-ray test-installs fuzz-briefly
 	$(RUN) slow
 
 # A suite has to wait for the binary, unless it tests only something else.
-$(filter-out test-lint test-python test-ray test-clients test-fuzz,$(SUITES)) $(BENCHMARKS): release
-test-python test-ray test-clients bench-call bench-forests bench-zoo bench-ops test-torch bench-torch: installed
+$(filter-out test-lint test-python test-ray test-clients test-generation test-fuzz,$(SUITES)) $(BENCHMARKS): release
+test-python test-ray test-clients test-torch test-generation: installed
+bench-call bench-forests bench-zoo bench-ops bench-torch bench-generation: installed
 test-installs: wheel
 test-fuzz fuzz fuzz-briefly: export FUZZER = $(BUILD)/$(HOST)/fuzz/examples/fuzz
 

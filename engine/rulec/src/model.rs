@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use rulec_dsl::Library;
 use rulec_formats::{Envelope, Files, Loaded, ReadOptions, Source, Unverified, Use};
-use rulec_ir::{Graph, Node, OpError, Symbol, refuse};
+use rulec_ir::{Attr, Graph, Node, OpError, Symbol, Tensor, refuse};
 use rulec_optimize::{Purpose, has_variables};
 use rulec_session::with_deep_stack;
 
@@ -163,7 +163,8 @@ impl Model {
         }
         let expressible =
             |graph: &Graph, node: &Node| format.inner().expressible(&self.library, graph, node, &self.envelope);
-        let (graph, mut report) = self.passes.run(&self.library, self.graph, Purpose::File(&expressible))?;
+        let graph = with_windowed_weights(self.graph, &self.files)?;
+        let (graph, mut report) = self.passes.run(&self.library, graph, Purpose::File(&expressible))?;
         report.warnings.extend(self.envelope.passed_through().iter().map(|why| format!("left as it is: {why}")));
         (self.graph, self.requires_facts) = (graph, true);
         Ok((self, report))
@@ -193,4 +194,16 @@ impl Model {
         }
         Ok(())
     }
+}
+
+/// The graph, whose weights give up their pages once they are folded, though the model keeps them mapped.
+pub(crate) fn with_windowed_weights(mut graph: Graph, files: &Files) -> Result<Graph, OpError> {
+    for node in &mut graph.nodes {
+        if let Some(tensor) = node.as_constant().filter(|tensor| !tensor.bytes().is_empty()) {
+            let tensor =
+                Tensor::from_bytes(tensor.dtype(), tensor.shape().to_vec(), files.windowed(tensor.bytes().clone()))?;
+            node.attrs.set("value", Attr::Tensor(tensor));
+        }
+    }
+    Ok(graph)
 }

@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use itertools::Itertools;
 use rulec_codegen::llvm_version;
-use rulec_formats::Files;
-use rulec_ir::{Attr, Graph, OpError, Rates, Tensor};
+use rulec_ir::Rates;
 use rulec_optimize::{Purpose, Separated, has_variables, separate};
 use rulec_session::{Placement, Prepared, Programs, Settings, Variables, with_deep_stack};
 
 use crate::cache::{Cache, Held, Key, Store, detach, digest};
+use crate::model::with_windowed_weights;
 use crate::namesakes::Namesakes;
 use crate::passes::Passes;
 use crate::report::count_ops;
@@ -152,7 +152,8 @@ impl Start {
 
     fn prepare(&self, slot: Option<Slot>) -> Result<(Prepared, Report), Error> {
         let Start { model: Model { library, graph, passes, files, .. }, placement, .. } = self;
-        let (optimized, mut report) = passes.run(library, with_windowed_weights(graph, files)?, placement.purpose())?;
+        let (optimized, mut report) =
+            passes.run(library, with_windowed_weights(graph.clone(), files)?, placement.purpose())?;
         report.warnings.extend(placement.warnings(library, &optimized));
         let prepared = Prepared::new(library, graph, optimized, placement)?;
         report.add_firings(&placement.devices.passes);
@@ -161,17 +162,4 @@ impl Start {
         }
         Ok((prepared, report))
     }
-}
-
-/// A copy whose weights give up their pages once they are folded, though the model keeps them mapped.
-fn with_windowed_weights(graph: &Graph, files: &Files) -> Result<Graph, OpError> {
-    let mut copy = graph.clone();
-    for node in &mut copy.nodes {
-        if let Some(tensor) = node.as_constant().filter(|tensor| !tensor.bytes().is_empty()) {
-            let tensor =
-                Tensor::from_bytes(tensor.dtype(), tensor.shape().to_vec(), files.windowed(tensor.bytes().clone()))?;
-            node.attrs.set("value", Attr::Tensor(tensor));
-        }
-    }
-    Ok(copy)
 }

@@ -139,6 +139,10 @@ impl<'l> Workspace<'l> {
                     self.links[value.node.index()].uses -= 1;
                     candidates.push(value.node);
                 }
+                if node.as_constant().is_some() {
+                    // A rule that replaces weights would otherwise hold them all, old and new, until its pass ends.
+                    self.graph.nodes[id.index()].attrs = Default::default();
+                }
             }
         }
     }

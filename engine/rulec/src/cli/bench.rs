@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::commands::Bench;
 use super::terminal::print;
-use crate::tools::{DataSet, Peak, peak, predictor};
+use crate::tools::{DataSet, Peak, as_steps, peak, predictor};
 use crate::{Error, Memory, Session, Timing, Traffic};
 
 /// The times of one data set.
@@ -34,13 +34,17 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
     // Drawing it would take a core now and then.
     super::progress::end();
     let (mut first_result, mut measurements) = (None, vec![]);
-    for set in arguments.execution.data_sets(&session)? {
-        time(&session, &set, None)?;
+    let mut sets = arguments.execution.data_sets(&session)?;
+    if !arguments.carry.is_empty() {
+        as_steps(&mut sets, &session, &arguments.carry)?;
+    }
+    for set in sets {
+        set.time(&session, None)?;
         first_result.get_or_insert_with(|| started.elapsed());
         // A lazy session is timed at its full speed.
         session.wait_until_compiled()?;
         arguments.execution.log(&session);
-        let mut times = (0..arguments.runs).map(|_| time(&session, &set, None)).collect::<Result<Vec<_>, _>>()?;
+        let mut times = (0..arguments.runs).map(|_| set.time(&session, None)).collect::<Result<Vec<_>, _>>()?;
         times.sort();
         measurements.push(Measurement {
             memory: memory_of_a_run(&session, &set)?,
@@ -95,7 +99,7 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
 /// What each device allocates and copies in one warm run.
 fn memory_of_a_run(session: &Session, set: &DataSet) -> Result<Vec<Value>, Error> {
     let before = session.memory();
-    time(session, set, None)?;
+    set.time(session, None)?;
     let change = |after: Memory| {
         let before = before.iter().find(|before| before.device == after.device).cloned().unwrap_or_default();
         json!({
@@ -108,19 +112,13 @@ fn memory_of_a_run(session: &Session, set: &DataSet) -> Result<Vec<Value>, Error
     Ok(session.memory().into_iter().map(change).collect())
 }
 
-fn time(session: &Session, set: &DataSet, profile: Option<&mut Vec<Timing>>) -> Result<Duration, Error> {
-    let start = Instant::now();
-    set.run(session, profile)?;
-    Ok(start.elapsed())
-}
-
 /// Runs apart from the timed ones, since reading the clock around each kernel slows a run.
 fn profile(session: &Session, set: &DataSet, arguments: &Bench) -> Result<Vec<Kernel>, Error> {
     let (runs, predict) = (arguments.runs, predictor(&arguments.execution.session_options())?);
     let mut kernels = BTreeMap::new();
     for _ in 0..runs {
         let mut timings = vec![];
-        time(session, set, Some(&mut timings))?;
+        set.time(session, Some(&mut timings))?;
         for timing in timings {
             kernels
                 .entry((timing.label.clone(), timing.flops, timing.bytes, timing.blocks))

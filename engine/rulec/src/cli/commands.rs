@@ -153,6 +153,9 @@ pub struct Bench {
     /// Timed runs for each data folder
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
     pub runs: u32,
+    /// Carry an output to an input, which makes the data folders the steps of one stream; may repeat
+    #[arg(long, value_name = "OUTPUT=INPUT", value_parser = carried)]
+    pub carry: Vec<(String, String)>,
     /// List the kernels and their times
     #[arg(long)]
     pub profile: bool,
@@ -376,4 +379,9 @@ pub struct Completions {
 
 fn model_path(text: &str) -> Result<PathBuf, &'static str> {
     Format::of(text).map(|_| text.into()).map_err(|_| "the name must end in `.onnx`, `.mlir` or `.graph`")
+}
+
+fn carried(text: &str) -> Result<(String, String), String> {
+    let (output, input) = text.split_once('=').ok_or("it must be an output's name, `=` and an input's")?;
+    Ok((output.into(), input.into()))
 }

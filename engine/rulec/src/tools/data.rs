@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rulec_formats::{npy, onnx};
 use rulec_ir::{Datum, Graph, Input};
 
 use crate::session::input_position;
-use crate::{Error, Session, Timing};
+use crate::{Error, Session, Stream, Timing};
 
 /// The inputs of one run.
 pub struct DataSet<'a> {
@@ -16,18 +17,40 @@ pub struct DataSet<'a> {
     /// One for each input of the model, in its order.
     inputs: Vec<Datum>,
     random: bool,
+    step: Option<Step<'a>>,
 }
 
-impl DataSet<'_> {
+/// A stream as the data sets before this one have left it, and the inputs that it does not carry.
+struct Step<'a> {
+    before: Stream<&'a Session>,
+    feeds: Vec<(String, Datum)>,
+}
+
+impl<'a> DataSet<'a> {
     /// Runs the session that it was made for, and adds to `profile` the time of each thing that the run does.
     pub fn run(&self, session: &Session, profile: Option<&mut Vec<Timing>>) -> Result<Vec<Datum>, Error> {
+        session.run_arranged(self.inputs.clone(), profile).map_err(|error| self.explained(error))
+    }
+
+    /// How long a run takes, or a step if it is one of a stream's.
+    pub fn time(&self, session: &Session, profile: Option<&mut Vec<Timing>>) -> Result<Duration, Error> {
+        let copied = |step: &Step<'a>| Ok::<_, Error>((step.before.try_clone()?, step.feeds.clone()));
+        let (mut step, start) = (self.step.as_ref().map(copied).transpose()?, Instant::now());
+        match &mut step {
+            Some((stream, feeds)) => stream.run_profiled(feeds.drain(..), || false, profile)?,
+            None => self.run(session, profile)?,
+        };
+        Ok(start.elapsed())
+    }
+
+    fn explained(&self, error: Error) -> Error {
         // A model need not say all that its sizes must satisfy.
         let advice = "the inputs were random; choose their sizes with `--dim`, or give `--data` or `--input`";
-        session.run_arranged(self.inputs.clone(), profile).map_err(|error| match self.folder {
+        match self.folder {
             Some(folder) => Error::at(folder, error),
             None if self.random => error.reworded(|cause| format!("{cause}\n{advice}")),
             None => error,
-        })
+        }
     }
 }
 
@@ -43,7 +66,7 @@ pub fn data_sets<'a>(
     if folders.is_empty() {
         let inputs = if given.is_empty() { session.random_inputs(seed)? } else { given };
         let random = files.is_empty() && !inputs.is_empty();
-        return Ok(vec![DataSet { folder: None, inputs: session.arrange(inputs)?, random }]);
+        return Ok(vec![DataSet { folder: None, inputs: session.arrange(inputs)?, random, step: None }]);
     }
     let mut sets = vec![];
     for folder in folders {
@@ -54,9 +77,24 @@ pub fn data_sets<'a>(
             folder: Some(folder),
             inputs: inputs.map_err(|error| Error::at(folder, error))?,
             random: false,
+            step: None,
         });
     }
     Ok(sets)
+}
+
+/// Makes `sets` the steps of one stream. The first has the first values of the inputs that `carry` pairs with outputs, and
+/// what the later ones have for those is not used.
+pub fn as_steps<'a>(sets: &mut [DataSet<'a>], session: &'a Session, carry: &[(String, String)]) -> Result<(), Error> {
+    let mut stream = session.stream(carry.iter().cloned(), Vec::<(String, Datum)>::new())?;
+    for (number, set) in sets.iter_mut().enumerate() {
+        let named = session.inner.graph().inputs.iter().map(|input| input.name.to_string()).zip(set.inputs.clone());
+        let feeds = Vec::from_iter(named.filter(|(name, _)| number == 0 || carry.iter().all(|pair| pair.1 != *name)));
+        let before = stream.try_clone()?;
+        stream.run(feeds.clone()).map_err(|error| set.explained(error))?;
+        set.step = Some(Step { before, feeds });
+    }
+    Ok(())
 }
 
 /// Inputs from NumPy files, each with its name.

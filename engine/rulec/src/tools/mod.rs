@@ -53,7 +53,7 @@ mod watch;
 pub use around::around;
 pub use build::{Build, Product};
 pub use check::{Checked, Finding, check, format};
-pub use data::{DataSet, data_sets, read_arrays, write_outputs};
+pub use data::{DataSet, as_steps, data_sets, read_arrays, write_outputs};
 pub use doc::reference;
 pub use egraph_page::draw_egraphs;
 pub use explain::{Question, explain};
