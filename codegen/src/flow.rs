@@ -84,6 +84,24 @@ pub struct Loop {
     pub count: Option<Symbol>,
 }
 
+impl Step {
+    /// Each register that it reads or writes, once for each time that it names it.
+    pub fn visit_registers(&self, visit: &mut impl FnMut(Register)) {
+        let (own, inner): (Vec<Register>, [&[Step]; 2]) = match self {
+            Step::Run { reads, writes, .. } => ([&reads[..], writes].concat(), [&[], &[]]),
+            Step::Measure { from: one, .. } | Step::Draw { to: one, .. } | Step::Clear(one) => (vec![*one], [&[], &[]]),
+            Step::Append { from: a, to: b } | Step::Swap(a, b) => (vec![*a, *b], [&[], &[]]),
+            Step::Branch { condition, then, otherwise } => (vec![*condition], [then, otherwise]),
+            Step::Loop(Loop { trips, go, counter, prelude, body, .. }) => {
+                ([*trips, *go, Some(*counter)].into_iter().flatten().collect(), [prelude, body])
+            }
+            Step::Bind(_) | Step::GiveUp(_) => return,
+        };
+        own.into_iter().for_each(&mut *visit);
+        inner.into_iter().flatten().for_each(|step| step.visit_registers(visit));
+    }
+}
+
 impl Reading {
     pub fn value(&self) -> Dim {
         &Dim::from(self.above) - &self.below.map_or(Dim::ZERO, Dim::from)

@@ -1,12 +1,13 @@
 //! Joins the blocks of a [`Flow`] into one plan, in which they share equal kernels, constants and packed weights.
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use rulec_ir::{Dim, Tensor, TensorType};
 
 use crate::compiled::{Compiled, Kernels};
 use crate::flow::{Flow, Step};
 use crate::kernel::Kernel;
-use crate::plan::{Argument, Buffer, BufferId, Launch, Plan, Port};
+use crate::plan::{Argument, Buffer, BufferId, Join, Launch, Plan, Port};
 
 /// A launch of the setup, less the place that it writes: its kernel, its tasks and its arguments.
 type Packing = (usize, Dim, Vec<Argument>);
@@ -23,9 +24,9 @@ struct Linker {
 
 /// `blocks` are for a CPU. The ports are the names and types of the inputs, and of the outputs.
 pub fn link(mut blocks: Vec<Compiled>, mut flow: Flow, ports: [Vec<(String, TensorType)>; 2]) -> Compiled {
-    // Each register is a buffer of its own, so no join shares one.
-    let rooms =
-        IndexSet::<_>::from_iter(blocks.iter_mut().flat_map(|block| block.plan.joins.drain(..)).map(|join| join.room));
+    let joins = joins_of_ports(&blocks, &flow, ports[0].len());
+    let rooms = blocks.iter_mut().flat_map(|block| block.plan.joins.drain(..)).map(|join| join.room);
+    let rooms = IndexSet::<_>::from_iter(rooms.filter(|room| joins.iter().all(|join| join.room != *room)));
     flow.steps.splice(..0, rooms.into_iter().map(|room| Step::Bind(vec![(room, Dim::ZERO)])));
     let mut linker = Linker::default();
     let buffer = linker.add_buffer(Buffer::Unused);
@@ -33,10 +34,32 @@ pub fn link(mut blocks: Vec<Compiled>, mut flow: Flow, ports: [Vec<(String, Tens
     let [inputs, outputs] = ports.map(|ports| ports.into_iter().map(port).collect());
     blocks.into_iter().for_each(|block| linker.add_block(block));
     Compiled {
-        plan: Plan { inputs, outputs, kernels: linker.kernels.len(), flow: Some(flow), ..linker.plan },
+        plan: Plan { inputs, outputs, joins, kernels: linker.kernels.len(), flow: Some(flow), ..linker.plan },
         kernels: Kernels(linker.kernels.into_iter().collect()),
         constants: linker.constants.into_values().map(|(tensor, _)| tensor).collect(),
     }
+}
+
+/// The blocks' joins that continue one of the plan's `inputs` into one of its outputs, in every run, and out of the sight
+/// of any other step. The others are left with a buffer for each side.
+fn joins_of_ports(blocks: &[Compiled], flow: &Flow, inputs: usize) -> Vec<Join> {
+    let mut uses = vec![0; flow.registers];
+    flow.steps.iter().for_each(|step| step.visit_registers(&mut |register| uses[register] += 1));
+    flow.outputs.iter().for_each(|&register| uses[register] += 1);
+    let mut found = vec![];
+    for step in &flow.steps {
+        let Step::Run { block, reads, writes } = step else { continue };
+        found.extend(blocks[*block].plan.joins.iter().filter_map(|join| {
+            let (input, result) = (reads[join.input], writes[join.output]);
+            let output = flow.outputs.iter().position(|&register| register == result)?;
+            (input < inputs && (uses[input], uses[result]) == (1, 2))
+                .then_some((*block, Join { input, output, ..*join }))
+        }));
+    }
+    let everywhere = blocks.iter().flat_map(|block| &block.plan.joins).counts_by(|join| join.room);
+    let in_block = found.iter().counts_by(|(block, join)| (*block, join.room));
+    found.retain(|(block, join)| in_block[&(*block, join.room)] == everywhere[&join.room]);
+    found.into_iter().map(|(_, join)| join).collect()
 }
 
 impl Linker {

@@ -105,6 +105,8 @@ pub struct Join {
     pub output: usize,
     pub axis: usize,
     pub room: Symbol,
+    /// Whether a run may move the old elements, so that one which fails spoils a shared buffer.
+    pub slides: bool,
 }
 
 /// A shape that must have no negative size, and a number of elements that can be counted.
@@ -137,7 +139,6 @@ pub struct Plan {
     /// Results that may be written over the input at a position, in the order of their buffers. No guard can fail
     /// once any of them is written.
     pub in_place: Vec<(BufferId, usize)>,
-    /// In the order of their outputs.
     pub joins: Vec<Join>,
     /// Empty on a CPU.
     pub grids: Grids,

@@ -3,8 +3,8 @@
     python -m benchmarks.generation MODEL_DIR... [--threads N...] [--rounds N]
 
 Each engine gets a new process in each round, they take turns, and the best of each figure counts. A process reads
-prompts of 16, 128 and 1,024 tokens, twice each, and writes 32 tokens after each. "read" is prompt tokens a second, up to
-the first token that is written, and "write" is tokens a second after that. "start" is the seconds from opening the file
+prompts of 16, 128 and 1,024 tokens, twice each, and writes 32 tokens after each. "read" is prompt tokens a second,
+up to the first that is written, and "write" is tokens a second after that. "start" is the seconds from opening the file
 to a second token, with rulec's compile cache filled, and "cold" the same with it empty. MiB is the peak, with Python.
 """
 
@@ -85,8 +85,17 @@ def compare(folder: Path, threads: int, rounds: int) -> None:
     best = {name: {rate: max(turn[name][rate] for turn in turns) for rate in RATES} for name in ENGINES}
     ours, theirs = best["rulec"], best["GenAI"]
     rates = [f"{ours[rate]:.0f} / {theirs[rate]:.0f} ({ours[rate] / theirs[rate]:.2f})" for rate in RATES]
-    least = {cost: [min(turn[name][cost] for turn in turns) for name in ("rulec", "GenAI")] for cost in ("start", "MiB")}
-    table.row(folder.name, threads, *rates, "{:.2f} / {:.2f}".format(*least["start"]), f"{cold:.1f}", "{:.0f} / {:.0f}".format(*least["MiB"]))
+    least = {
+        cost: [min(turn[name][cost] for turn in turns) for name in ("rulec", "GenAI")] for cost in ("start", "MiB")
+    }
+    table.row(
+        folder.name,
+        threads,
+        *rates,
+        "{:.2f} / {:.2f}".format(*least["start"]),
+        f"{cold:.1f}",
+        "{:.0f} / {:.0f}".format(*least["MiB"]),
+    )
 
 
 def main() -> int:

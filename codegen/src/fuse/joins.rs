@@ -10,7 +10,7 @@
 //! ```
 
 use indexmap::IndexSet;
-use rulec_ir::{Core, Dim, Fused, Graph, Node, NodeId, Symbol};
+use rulec_ir::{Core, Dim, Fused, Graph, Known, Node, NodeId, Symbol, Value};
 
 use super::blocks::panel_nodes;
 use super::nodes::type_of;
@@ -22,6 +22,10 @@ const TOKENS: usize = 2;
 
 fn is_store(node: &Node) -> bool {
     matches!(Fused::decode(node.op, &node.attrs), Some(Fused::Store))
+}
+
+fn is_zero(graph: &Graph, value: Value) -> bool {
+    matches!(&graph[value].known, Known::Splat(x) | Known::Tensor(x) if x.bytes().iter().all(|&byte| byte == 0))
 }
 
 /// The axis along which a node continues its first operand.
@@ -56,7 +60,8 @@ pub fn find(graph: &Graph) -> Vec<Join> {
         let axis = continued_axis(graph, id, &readers[past.index()]).filter(|_| is_plain)?;
         let input = inputs[past.index()].take()?;
         let (number, _) = lengths.insert_full([&graph[past], node].map(|node| &type_of(node).shape[axis]));
-        Some(Join { input, output, axis, room: Symbol::Named(format!("room#{number}").as_str().into()) })
+        let slides = is_store(node) && !node.reads().last().is_some_and(|dropped| is_zero(graph, dropped));
+        Some(Join { input, output, axis, slides, room: Symbol::Named(format!("room#{number}").as_str().into()) })
     };
     graph.output_values().map(|value| value.node).enumerate().filter_map(join).collect()
 }

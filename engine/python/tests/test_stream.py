@@ -1,10 +1,12 @@
 """Streams, beside runs of ONNX Runtime that feed the outputs back."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from onnx.numpy_helper import from_array
 
 import rulec
 
@@ -23,7 +25,8 @@ def decoder(parse):
     def make(attributes="", heads=4, size=16):
         return parse(f"""
             decoder (
-                float[B, L, {(heads + 4) * size}] x, float[B, 2, P, {size}] past_keys, float[B, 2, P, {size}] past_values,
+                float[B, L, {(heads + 4) * size}] x,
+                float[B, 2, P, {size}] past_keys, float[B, 2, P, {size}] past_values,
                 int32[B] last, int8[T] mask, float[999, 8] cos, float[999, 8] sin
             ) => (float[B, L, {heads * size}] y, float[B, 2, Q, {size}] keys, float[B, 2, Q, {size}] values) {{
                 count = Size(mask)
@@ -45,7 +48,13 @@ def steps(lengths, width, batch=1, padding=0):
         last = np.full(batch, total - 1, np.int32)
         last[-1] -= padding
         mask = np.ones(total, np.int8)
-        yield {"x": floats(batch, length, width), "last": last, "mask": mask, "cos": np.cos(angles), "sin": np.sin(angles)}
+        yield {
+            "x": floats(batch, length, width),
+            "last": last,
+            "mask": mask,
+            "cos": np.cos(angles),
+            "sin": np.sin(angles),
+        }
 
 
 def caches(rows, batch=1, size=16):
@@ -54,7 +63,10 @@ def caches(rows, batch=1, size=16):
 
 def follow(model, feeds, start, first=None):
     """Checks each step of a stream, and gives it with ONNX Runtime's last state."""
-    stream, peer = rulec.InferenceSession(model, threads=2).stream(CARRY, first or start), onnxruntime.InferenceSession(model)
+    stream, peer = (
+        rulec.InferenceSession(model, threads=2).stream(CARRY, first or start),
+        onnxruntime.InferenceSession(model),
+    )
     for feed in feeds:
         wanted, *carried = peer.run(None, feed | start)
         start = dict(zip(CARRY.values(), carried, strict=True))
@@ -88,6 +100,18 @@ def test_a_sliding_cache_keeps_its_size(decoder, capacity, given):
         np.testing.assert_allclose(value[:, :, :16], state[name][:, :, :16], atol=1e-6)
 
 
+def test_a_sliding_cache_is_not_used_after_a_step_that_failed(decoder):
+    session = rulec.InferenceSession(decoder(", local_window_size = 16, sliding_window_cache = 1"))
+    stream, (first, second) = session.stream(CARRY, caches(16)), steps([20, 1], 128)
+    stream.run(None, first)
+    with pytest.raises(rulec.RunError, match="out of range"):
+        stream.run(None, second | {"last": np.array([5000], np.int32)})
+    with pytest.raises(rulec.ArgumentError, match=r"`past_keys`.*reset"):
+        stream.run(None, second)
+    stream.reset()
+    stream.run(None, first)
+
+
 def test_one_buffer_for_past_and_present_gets_only_the_new_rows(decoder, ort):
     session, plain = ort.InferenceSession(decoder()), onnxruntime.InferenceSession(decoder())
     buffers, state = {name: np.full_like(rows, np.nan) for name, rows in caches(50).items()}, caches(0)
@@ -114,10 +138,15 @@ JOINED = """graph(x: f32[2, L], past: f32[2, P], sum: f32[], at: i64[]) -> (y, p
 }"""
 
 
-@pytest.fixture(params=["cpu", "reference", "cuda-sim"])
+BRANCH = "If(at > -9, then_branch = graph() { x }, else_branch = graph() { -x })"
+
+
+@pytest.fixture(params=[("cpu", "x"), ("cpu", BRANCH), ("reference", "x"), ("cuda-sim", "x")])
 def joined(graph, request):
+    device, new = request.param
+    path = graph(JOINED.replace("past, x,", f"past, {new},"))
     start = {"past": np.zeros((2, 0), np.float32), "sum": np.float32(0)}
-    return rulec.InferenceSession(graph(JOINED), device=request.param).stream({"present": "past", "total": "sum"}, start)
+    return rulec.InferenceSession(path, device=device).stream({"present": "past", "total": "sum"}, start)
 
 
 def feed(*values, at=-1):
@@ -169,3 +198,32 @@ def test_it_keeps_none_of_the_callers_arrays(graph):
 def test_mistakes_are_named(graph, carry, start, cause):
     with pytest.raises(rulec.ArgumentError, match=cause):
         rulec.InferenceSession(graph(JOINED)).stream(carry, start).run(None, feed(1) | {"sum": 0})
+
+
+def test_the_manuals_loop_gives_the_tokens_of_onnx_runtime(parse, tmp_path):
+    model = parse("""
+        tiny (
+            int64[B, L] input_ids, int64[B, T] attention_mask,
+            float[B, 1, P, 64] "past_key_values.0.key", float[B, 1, P, 64] "past_key_values.0.value"
+        ) => (float[B, L, 50] logits, float[B, 1, T, 64] "present.0.key", float[B, 1, T, 64] "present.0.value")
+        <int32[1] one = {1}> {
+            x = Gather(table, input_ids)
+            count = Shape<start = 1>(attention_mask)
+            total = Cast<to = 6>(count)
+            last = Sub(total, one)
+            y, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>
+                (x, "", "", "past_key_values.0.key", "past_key_values.0.value", last, total)
+            logits = MatMul(y, head)
+        }
+    """)
+    model.graph.initializer.extend([from_array(floats(50, 256), "table"), from_array(floats(128, 50), "head")])
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    manual, names = (Path(__file__).parents[3] / "docs/python.md").read_text(), {}
+    exec(manual.split("### Streams")[1].split("```python")[1].split("```")[0], names)
+    tokens = names["generate"](path, [3, 1, 4], 20)
+
+    empty = {f"past_key_values.0.{part}": floats(1, 1, 0, 64) for part in ("key", "value")}
+    feeds = {"input_ids": np.array([tokens]), "attention_mask": np.ones((1, 23), np.int64)}
+    logits = onnxruntime.InferenceSession(path).run(["logits"], feeds | empty)[0]
+    assert logits[0, 2:-1].argmax(-1).tolist() == tokens[3:]
+    assert len(set(tokens[3:])) > 1

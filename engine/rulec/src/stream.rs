@@ -130,6 +130,7 @@ impl<S: Borrow<Session>> Stream<S> {
                 (Some(_), _) | (None, Carried::Nothing) => {}
                 (None, Carried::Value(value)) => data[input] = Some(value.clone()),
                 (None, Carried::Cached) => {
+                    self.check_cache(input)?;
                     data[input] = Some(IN_PLACE);
                     cached.push(input);
                 }
@@ -159,7 +160,16 @@ impl<S: Borrow<Session>> Stream<S> {
         Ok((session.run_arranged(data, profile)?, false))
     }
 
+    fn check_cache(&self, input: usize) -> Result<(), Error> {
+        if self.caches.are_spoilt() {
+            let name = &self.session.borrow().inner.graph().inputs[input].name;
+            refuse!(Error::argument, "a step failed and may have moved the rows of `{name}`; reset the stream");
+        }
+        Ok(())
+    }
+
     fn cached(&self, input: usize) -> Result<Datum, Error> {
+        self.check_cache(input)?;
         Ok(self.caches.read(input).expect("a step has kept it")?.into())
     }
 

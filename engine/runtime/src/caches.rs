@@ -42,6 +42,7 @@ pub struct Caches {
     caches: Vec<Cache>,
     /// One block, so that it gets huge pages.
     memory: Pages,
+    are_spoilt: bool,
 }
 
 impl Cache {
@@ -111,7 +112,7 @@ impl Caches {
     /// Runs `program`, which is the same at every step. Of the `pairs` of an input and an output, it keeps the outputs of
     /// those that are joins, and leaves [`IN_PLACE`] for them in `data`. The next step takes that for what it has kept.
     ///
-    /// `None` means that it did nothing. After an error the caches have their old shapes.
+    /// `None` means that it did nothing. After an error the caches are as they were, unless they are [spoilt](Self::are_spoilt).
     pub fn step(
         &mut self,
         program: &dyn Sharer,
@@ -132,7 +133,9 @@ impl Caches {
         let (bindings, after) = sizes_of_run(program.plan(), data, &wanted).filter(|_| !wanted.is_empty())?;
         let fits = |(cache, after): (&Cache, &Vec<usize>)| after[cache.join.axis].max(1) <= cache.room;
         if wanted.iter().zip(&after).all(fits) {
-            return Some(self.run(program, pool, data, (bindings, after), profile));
+            let outcome = self.run(program, pool, data, (bindings, after), profile);
+            self.are_spoilt = outcome.is_err() && wanted.iter().any(|cache| cache.join.slides);
+            return Some(outcome);
         }
         Some(
             self.moved(wanted, &after, data, program.meter()).and_then(|mut moved| {
@@ -189,7 +192,12 @@ impl Caches {
                 .zip(layout.runs())
                 .for_each(|(to, from)| memory.bytes_mut()[to].copy_from_slice(&source[from]));
         }
-        Ok(Caches { caches, memory })
+        Ok(Caches { caches, memory, are_spoilt: false })
+    }
+
+    /// Whether the last step that used them failed while it may have been moving their elements.
+    pub fn are_spoilt(&self) -> bool {
+        self.are_spoilt
     }
 
     /// A copy of what it keeps for the input at this position. The last step left [`IN_PLACE`] for that.
@@ -206,6 +214,6 @@ impl Caches {
         for run in self.caches.iter().filter(|cache| cache.room > 0).flat_map(Cache::runs) {
             memory.bytes_mut()[run.clone()].copy_from_slice(&self.memory.bytes()[run]);
         }
-        Ok(Caches { caches: self.caches.clone(), memory })
+        Ok(Caches { caches: self.caches.clone(), memory, are_spoilt: self.are_spoilt })
     }
 }

@@ -1,5 +1,8 @@
 //! A plan's expressions, evaluated and checked for one set of bindings.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use rulec_codegen::{Argument, Buffer, Extent, GRAIN_COST, Launch, MAX_ELEMENTS, Plan, Port};
 use rulec_ir::{Bindings, DType, Datum, Dim, MAX_DIM, Symbol, Tensor, refuse};
 
@@ -28,7 +31,26 @@ pub struct Sizes {
     /// The offset of each buffer in the arena, and the size of each result.
     pub buffers: Vec<usize>,
     pub arena: usize,
-    pub calls: Vec<Call>,
+    /// For each launch, though only those are set that are the first of their kind.
+    calls: Vec<Call>,
+    /// The first buffer that has the number of each, and the first launch that has the numbers of each. A decoder has new
+    /// sizes at every step, and most of its layers are alike.
+    first_buffers: Vec<usize>,
+    first_launches: Vec<usize>,
+}
+
+/// For each key, the position of the first that is equal to it.
+fn firsts<K: Eq + Hash>(keys: impl Iterator<Item = K>) -> Vec<usize> {
+    let mut seen = HashMap::new();
+    keys.enumerate().map(|(position, key)| *seen.entry(key).or_insert(position)).collect()
+}
+
+fn number_of(buffer: &Buffer) -> Option<&Dim> {
+    if let Buffer::Arena { offset: dim } | Buffer::Result { size: dim } = buffer { Some(dim) } else { None }
+}
+
+fn numbers_of(launch: &Launch) -> impl Iterator<Item = &Dim> {
+    launch.arguments.iter().map(|(Argument::Address { offset: dim, .. } | Argument::Integer(dim))| dim)
 }
 
 pub fn value(dim: &Dim, bindings: &Bindings) -> Result<i64, RunError> {
@@ -118,7 +140,7 @@ impl Call {
         self.grain = self.tasks.div_ceil((cost / GRAIN_COST).max(1) as usize).max(1);
         self.stint = self.tasks.div_ceil((cost / STINT_COST).max(1) as usize).max(1);
         self.arguments.clear();
-        for Argument::Address { offset: dim, .. } | Argument::Integer(dim) in &launch.arguments {
+        for dim in numbers_of(launch) {
             self.arguments.push(value(dim, bindings)?);
         }
         Ok(())
@@ -126,6 +148,12 @@ impl Call {
 }
 
 impl Sizes {
+    /// One for each launch.
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.first_launches.iter().map(|&first| &self.calls[first])
+    }
+
+    /// `plan` is the same in every call.
     pub fn set(&mut self, plan: &Plan, bindings: &Bindings) -> Result<(), RunError> {
         let pairs = || bindings.iter().map(|(&symbol, &value)| (symbol, value));
         if self.valid && pairs().eq(self.bindings.iter().copied()) {
@@ -135,18 +163,24 @@ impl Sizes {
         admitted(plan, bindings)?;
         plan.extents.iter().try_for_each(|extent| check(extent, bindings))?;
         self.buffers.clear();
-        for buffer in &plan.buffers {
-            self.buffers.push(match buffer {
-                Buffer::Arena { offset: dim } | Buffer::Result { size: dim } => size(dim, bindings)?,
-                _ => 0,
-            });
+        if self.first_buffers.is_empty() {
+            let numbers =
+                plan.launches.iter().map(|at| (Vec::from_iter(numbers_of(at)), &at.tasks, &at.flops, &at.bytes));
+            self.first_launches = firsts(numbers);
+            self.first_buffers = firsts(plan.buffers.iter().map(number_of));
+        }
+        for (buffer, &first) in plan.buffers.iter().zip(&self.first_buffers) {
+            let worked_out = || number_of(buffer).map_or(Ok(0), |dim| size(dim, bindings));
+            self.buffers.push(self.buffers.get(first).map_or_else(worked_out, |&known| Ok(known))?);
         }
         self.arena = 0;
         for part in &plan.arena {
             self.arena = self.arena.saturating_add(size(part, bindings)?);
         }
         self.calls.resize_with(plan.launches.len(), Call::default);
-        self.calls.iter_mut().zip(&plan.launches).try_for_each(|(call, launch)| call.set(launch, bindings))?;
+        for (position, _) in self.first_launches.iter().enumerate().filter(|(position, first)| position == *first) {
+            self.calls[position].set(&plan.launches[position], bindings)?;
+        }
         self.bindings.clear();
         self.bindings.extend(pairs());
         self.valid = true;

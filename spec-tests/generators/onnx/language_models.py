@@ -3,8 +3,8 @@
     python -m generators.onnx.language_models OUT_DIR [NAME...]
 
 SmolLM2-135M has its published weights. The other families have seeded random ones, with the layer sizes of a small
-published model and fewer layers. All use SmolLM2's tokeniser. A "split" file has separate products for the queries, keys
-and values, an f32 embedding table, and logits for the last token only.
+published model and fewer layers. All use SmolLM2's tokeniser. A "split" file has separate products for the queries,
+keys and values, an f32 embedding table, and logits for the last token only.
 """
 
 from __future__ import annotations

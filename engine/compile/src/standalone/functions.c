@@ -19,6 +19,14 @@ static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) 
     return a_size && b_size && (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
+// The input whose buffer is that of an output too, or -1.
+static int partner_of(const int64_t *values, int output) {
+    for (const struct join *join = joins; join < joins + JOIN_COUNT; join++) {
+        if (join->output == output && values[join->room]) return join->input;
+    }
+    return -1;
+}
+
 static rulec_status check_buffers(const int64_t *values, const rulec_tensor *inputs, const rulec_tensor *outputs) {
     size_t sizes[INPUT_COUNT + OUTPUT_COUNT + 1];
     for (int at = 0; at < INPUT_COUNT; at++) {
@@ -31,7 +39,8 @@ static rulec_status check_buffers(const int64_t *values, const rulec_tensor *inp
         size_t size = is_open(&output_ports[at]) ? room : bytes_of(values, &output_ports[at]);
         sizes[INPUT_COUNT + at] = size;
         TRY(check_buffer("output", &output_ports[at], &outputs[at], size));
-        for (int other = 0; other < INPUT_COUNT + at; other++) {
+        bool is_shared = partner_of(values, at) >= 0;
+        for (int other = 0; !is_shared && other < INPUT_COUNT + at; other++) {
             bool is_input = other < INPUT_COUNT;
             int position = is_input ? other : other - INPUT_COUNT;
             if (overlap(outputs[at].data, size, (is_input ? inputs : outputs)[position].data, sizes[other])) {
@@ -73,6 +82,10 @@ static rulec_status follow_plan(model_model *model, const rulec_tensor *inputs, 
     for (int at = 0; REGISTER_COUNT && at < INPUT_COUNT; at++) {
         size_t size = bytes_of(model->values, &input_ports[at]);
         model->registers[at] = (struct contents){given_data(model, inputs, at), size, 0};
+    }
+    for (int at = 0; REGISTER_COUNT && at < JOIN_COUNT; at++) {
+        int output = joins[at].output;
+        if (model->values[joins[at].room]) lend(&model->registers[output_ports[output].buffer], outputs[output].data, 0);
     }
     TRY(perform_block(model, blocks, inputs, outputs));
     TRY(follow_steps(model));
@@ -119,7 +132,7 @@ void model_unload(model_model *model) {
     release(&model->packed);
     release(&model->arena);
     release(&model->scratch);
-    for (int at = INPUT_COUNT; at < REGISTER_COUNT; at++) free(model->registers[at].start);
+    for (int at = INPUT_COUNT; at < REGISTER_COUNT; at++) lend(&model->registers[at], NULL, 0);
     free(model);
 }
 

@@ -57,9 +57,20 @@ typedef struct rulec_tensor {
 
 #endif
 
+#ifndef RULEC_TYPES_2
+#define RULEC_TYPES_2
+
+// The positions of an output, and of the input that it feeds in a stream's next run.
+typedef struct rulec_carry {
+    size_t output, input;
+} rulec_carry;
+
+#endif
+
 /* COUNTS */
 
 typedef struct model_model model_model;
+typedef struct model_stream model_stream;
 
 // Checks and packs the weights, and starts the workers. `threads` counts the caller; 0 is one for each core
 // that the process may use. The file is not needed afterwards.
@@ -77,6 +88,24 @@ rulec_status model_shapes(const rulec_tensor *inputs, size_t input_count, rulec_
 // Inputs are only read. Any thread may call it; calls on one model take turns.
 rulec_status model_run(model_model *model, const rulec_tensor *inputs, size_t input_count, rulec_tensor *outputs,
                        size_t output_count);
+
+// A stream keeps some outputs of each run as inputs of the next. One thread uses it at a time, while its model is loaded.
+rulec_status model_stream_open(model_model *model, const rulec_carry *carry, size_t count, model_stream **stream);
+
+// As `shapes` and `run`. A carried input whose dtype is RULEC_DEFAULT is what the stream has, and one that is given takes
+// the place of that, as in the first run. A carried output gets only its dtype, rank and shape.
+rulec_status model_stream_shapes(model_stream *stream, const rulec_tensor *inputs, size_t input_count,
+                                 rulec_tensor *outputs, size_t output_count);
+rulec_status model_stream_run(model_stream *stream, const rulec_tensor *inputs, size_t input_count,
+                              rulec_tensor *outputs, size_t output_count);
+
+// Describes what the stream has for an input, and copies it to `data` unless that is NULL.
+rulec_status model_stream_read(const model_stream *stream, size_t input, rulec_tensor *tensor);
+
+rulec_status model_stream_copy(const model_stream *stream, model_stream **copy);
+
+// Takes NULL too.
+void model_stream_close(model_stream *stream);
 
 // Makes random ops start again, from this seed or from their own. A new model's seed comes from the clock.
 void model_seed(model_model *model, uint64_t seed);

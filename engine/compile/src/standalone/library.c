@@ -8,7 +8,7 @@ struct pages {
     size_t size;
 };
 
-// A tensor that outlives a block. `room` is 0 for one of the caller's inputs.
+// A tensor that outlives a block. `room` is 0 if its memory is not its own.
 struct contents {
     char *start;
     size_t size, room;

@@ -23,7 +23,8 @@ const SOURCE: &str = concat!(
     include_str!("pool.c"),
     include_str!("library.c"),
     include_str!("steps.c"),
-    include_str!("functions.c")
+    include_str!("functions.c"),
+    include_str!("streams.c")
 );
 
 /// What a shared library is made of.

@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -42,6 +43,14 @@ struct port {
     // Where the weights file has an input's default, or -1.
     int64_t fallback;
     struct shape fallback_shape;
+};
+
+// An output that continues an input along an axis. If the term `room` is not 0, the two are one buffer, which is laid out
+// as if that axis had so many places.
+struct join {
+    int input, output, axis, room;
+    // Whether a run that fails may have moved the old elements.
+    bool slides;
 };
 
 struct fact {

@@ -3,6 +3,15 @@
 
 #define STEP __attribute__((unused)) static
 
+// A constant of this many bytes is worth the room that a register gives up to point at it.
+enum { LARGE_CONSTANT = 1 << 16 };
+
+// Has a register stand for memory that is not its own.
+static void lend(struct contents *contents, char *start, size_t size) {
+    if (contents->room) free(contents->start);
+    *contents = (struct contents){start, size, 0};
+}
+
 // Keeps the register's contents. Room at least doubles as it grows, so that stacking rows takes linear time.
 static rulec_status make_room(struct contents *contents, size_t size) {
     if (size <= contents->room) return RULEC_OK;
@@ -10,7 +19,7 @@ static rulec_status make_room(struct contents *contents, size_t size) {
     void *start;
     if (posix_memalign(&start, 64, room)) return fail(RULEC_NO_MEMORY, "cannot allocate %zu bytes", room);
     if (contents->size) memcpy(start, contents->start, contents->size);
-    free(contents->start);
+    if (contents->room) free(contents->start);
     contents->start = start, contents->room = room;
     return RULEC_OK;
 }
@@ -88,6 +97,13 @@ STEP rulec_status draw(model_model *model, int number, uint64_t seed) {
     return set(model, number, (int64_t)mix(mix(seed) ^ model->draws++));
 }
 
+// Whether a stream has put a register in the buffer of an input.
+static bool is_joined(const int64_t *values, int number) {
+    bool found = false;
+    for (int at = 0; at < JOIN_COUNT; at++) found |= values[joins[at].room] && output_ports[joins[at].output].buffer == number;
+    return found;
+}
+
 STEP rulec_status run_block(model_model *model, int number) {
     const struct block *block = &blocks[number];
     const struct result *first = results + block->results.first, *end = results + block->results.end;
@@ -95,7 +111,12 @@ STEP rulec_status run_block(model_model *model, int number) {
     if (model->checked[number] != model->version) TRY(check_block(values, block));
     model->checked[number] = model->version;
     for (const struct result *result = first; result < end; result++) {
-        TRY(renew(model, result->to, (size_t)values[result->size]));
+        const struct buffer *buffer = &buffers[result->buffer];
+        if (buffer->kind == STORED && values[result->size] >= LARGE_CONSTANT) {
+            lend(&model->registers[result->to], model->file.start + buffer->at, (size_t)values[result->size]);
+        } else if (!is_joined(values, result->to)) {
+            TRY(renew(model, result->to, (size_t)values[result->size]));
+        }
     }
     TRY(perform_block(model, block, NULL, NULL));
     for (const struct result *result = first; result < end; result++) {

@@ -4,7 +4,9 @@
 
 use std::fmt::{Display, Write};
 
-use rulec_codegen::{Argument, Buffer, Cpu, Extent, GRAIN_COST, Kernels, Launch, MAX_ELEMENTS, Plan, Port, Register};
+use rulec_codegen::{
+    Argument, Buffer, Cpu, Extent, GRAIN_COST, Join, Kernels, Launch, MAX_ELEMENTS, Plan, Port, Register,
+};
 use rulec_ir::{DType, Dim, Fact, MAX_DIM, OpError, Tensor, TensorType, refuse};
 
 use super::steps::{Ports, Writer};
@@ -71,7 +73,12 @@ pub fn tables(
         let symbols = port.shape.iter().enumerate().filter_map(|(axis, dim)| Some((axis, dim.as_symbol()?)));
         symbols.for_each(|(axis, symbol)| tables.terms.bind(symbol, position, axis));
     }
-    joins.iter().for_each(|join| tables.terms.fix(join.room, 0));
+    // An input's default lies in the weights file, which a stream cannot continue.
+    let rooms = Vec::from_iter(joins.iter().map(|join| tables.terms.measured(join.room)));
+    let shareable = joins.iter().zip(rooms).filter(|_| joins.iter().all(|join| defaults[join.input].is_none()));
+    tables.add("join joins", "JOIN", shareable, |_, (Join { input, output, axis, room: _, slides }, room)| {
+        Ok(format!("{input}, {output}, {axis}, {room}, {slides}"))
+    })?;
     for kernel in (0..*kernels).map(Kernels::symbol) {
         tables.line(format_args!("extern __attribute__((visibility(\"hidden\"))) kernel_entry {kernel};"));
     }
@@ -297,8 +304,13 @@ impl Tables {
         if target.architecture() == "x86_64" {
             self.line("    __builtin_cpu_init();");
         }
-        for feature in target.required().filter(|feature| !UNTESTED_FEATURES.contains(feature)).map(quoted) {
-            self.line(format_args!("    if (!__builtin_cpu_supports({feature})) return {feature};"));
+        for feature in target.required().filter(|feature| !UNTESTED_FEATURES.contains(feature)) {
+            let name = quoted(feature);
+            let test = match feature {
+                "dotprod" => "(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)".into(),
+                _ => format!("__builtin_cpu_supports({name})"),
+            };
+            self.line(format_args!("    if (!{test}) return {name};"));
         }
         self.line("    return NULL;\n}");
     }

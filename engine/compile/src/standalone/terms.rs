@@ -34,13 +34,7 @@ impl Terms {
         }
     }
 
-    /// A symbol that no input gives.
-    pub fn fix(&mut self, symbol: Symbol, value: i64) {
-        let term = self.intern(("NUMBER", value, 0));
-        self.symbols.push((symbol, term));
-    }
-
-    /// The term of a symbol that a step sets.
+    /// The term of a symbol that a step or a stream sets.
     pub fn measured(&mut self, symbol: Symbol) -> i64 {
         self.symbol(symbol).unwrap_or_else(|| {
             let term = self.intern(("MEASURED", self.measured.len() as i64, 0));

@@ -109,7 +109,9 @@ class SessionIOBinding:
 
     def _shared(self, feeds: dict[str, Any]) -> dict[str, str]:
         """The input of each output that is the same array in the host's memory, if no inputs overlap."""
-        arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.flags.c_contiguous}
+        arrays = {
+            name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.flags.c_contiguous
+        }
         spans = sorted((*_span(array), name) for name, array in arrays.items())
         if any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans)):
             return {}

@@ -161,7 +161,7 @@ class InferenceSession:
     def _run_bound(
         self, run_options: RunOptions | None, names: list[str], feeds: dict[str, Any], shared: dict[str, str]
     ) -> list[Any]:
-        """`shared` has the input of each output that is bound to the same buffer. None stands for one that is written."""
+        """`shared` has the input of each output that is the same buffer. One that is written in place gives None."""
         if shared and self._profile is None:
             others = {name: value for name, value in feeds.items() if name not in shared.values()}
             lent = [(input_name, name, feeds[input_name]) for name, input_name in shared.items()]

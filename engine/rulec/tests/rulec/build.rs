@@ -70,3 +70,23 @@ fn a_library_refuses_bad_weights_and_arguments_and_serves_threads() {
     assert_mentions(&printed, &wanted);
     assert!(workspace.text("libother.h").lines().all(|line| line.is_ascii() && !line.ends_with('\\')));
 }
+
+#[test]
+fn a_library_has_streams_with_and_without_a_flow() {
+    let branch = "If(at > -9, then_branch = graph() { x }, else_branch = graph() { -x })";
+    for new in ["x", branch] {
+        let graph = format!(
+            "use onnx
+            graph(x: f32[2, L], past: f32[2, P], sum: f32[], at: i64[]) -> (y, present, total) {{
+                let present = Concat(past, {new}, axis = 1)
+                Gather(present, at, axis = 1), present, sum + ReduceMax(x, keepdims = 0)
+            }}"
+        );
+        let workspace = Workspace::with(&[("joined.graph", &graph), ("main.c", include_str!("streaming.c"))]);
+        workspace.succeeds("build joined.graph -o libjoined.so");
+        workspace.output_of("cc -std=c99 -Wall -Werror main.c -L. -ljoined -Wl,-rpath,. -o main");
+        let wanted = "wrong pair: 1\nno start: 1\nout of range: 3\nbeam: 7 -7 of 201\nstream: 70 -70 of 201\n\
+            read: 200 -1 -7, sum 20107\nagain: 3 -3 of 1\n";
+        assert_eq!(workspace.output_of("./main"), wanted);
+    }
+}

@@ -1,6 +1,6 @@
 //! A run of a plan that has a flow: each block's launches, on the registers that its step names.
 
-use rulec_codegen::{Buffer, Flow, Plan, Register};
+use rulec_codegen::{Buffer, Flow, Join, Plan, Register};
 use rulec_ir::{Bindings, Datum, ErrorKind, Tensor};
 
 use super::registers::{Registers, copy};
@@ -8,7 +8,10 @@ use super::steps::Follower;
 use super::{Frame, Program, Workspace};
 use crate::memory::Pages;
 use crate::sizes::{Sizes, shape, size, tensor};
-use crate::{Pool, Profile, RunError};
+use crate::{IN_PLACE, Pool, Profile, RunError};
+
+/// A constant of this many bytes is worth the room that a register gives up to point at it.
+const LARGE_CONSTANT: usize = 1 << 16;
 
 impl Program {
     /// Runs a plan that has a flow, on inputs that have been checked.
@@ -18,12 +21,16 @@ impl Program {
         Workspace { arena, frame, block_sizes, measured, registers, .. }: &mut Workspace,
         pool: &Pool,
         data: &mut Vec<Datum>,
-        bindings: &Bindings,
+        (bindings, shared): (&Bindings, &[(Join, usize)]),
         mut profile: Profile,
     ) -> Result<(), RunError> {
         block_sizes.resize_with(self.plan.blocks.len(), Sizes::default);
         measured.clone_from(bindings);
-        registers.start(flow.registers, data.iter().filter_map(Datum::as_tensor).map(Tensor::bytes));
+        registers.start(flow.registers, data.iter().map(|datum| datum.as_tensor().map_or(&[][..], |x| x.bytes())));
+        let joined = Vec::from_iter(shared.iter().map(|(join, _)| flow.outputs[join.output]));
+        for (&(join, address), &output) in shared.iter().zip(&joined) {
+            [join.input, output].into_iter().for_each(|register| registers.lend(register, address, 0));
+        }
         let run_block =
             &mut |number: usize, ports: [&[Register]; 2], registers: &mut Registers, bindings: &Bindings| {
                 let (block, sizes) = (&self.plan.blocks[number], &mut block_sizes[number]);
@@ -31,8 +38,8 @@ impl Program {
                     ErrorKind::Run => RunError::Unforeseen(error.to_string()),
                     _ => error,
                 })?;
-                self.place_block((block, sizes), ports, registers, arena, frame)?;
-                for launch in block.launches.iter().zip(&sizes.calls) {
+                self.place_block((block, sizes), ports, &joined, registers, arena, frame)?;
+                for launch in block.launches.iter().zip(sizes.calls()) {
                     // SAFETY: as in a plan with no flow. Each register that it reads has the type of its input.
                     unsafe { self.perform(pool, launch, frame, bindings, &mut profile)? };
                 }
@@ -42,25 +49,31 @@ impl Program {
             .follow(&flow.steps)?;
 
         let inputs = self.plan.inputs.len();
-        let mut outputs: Vec<Tensor> = Vec::with_capacity(flow.outputs.len());
+        let mut outputs: Vec<Datum> = Vec::with_capacity(flow.outputs.len());
         for (port, &register) in self.plan.outputs.iter().zip(&flow.outputs) {
+            if joined.contains(&register) {
+                outputs.push(IN_PLACE);
+                continue;
+            }
             let bytes = match flow.outputs[..outputs.len()].iter().position(|&earlier| earlier == register) {
-                Some(earlier) => outputs[earlier].bytes().clone(),
+                Some(earlier) => tensor(&outputs[earlier])?.bytes().clone(),
                 None if register < inputs => tensor(&data[register])?.bytes().clone(),
                 // SAFETY: the steps have written each output's register.
                 None => unsafe { registers.take(register, &self.meter)? },
             };
-            outputs.push(Tensor::from_bytes(port.dtype, shape(&port.shape, measured)?, bytes)?);
+            outputs.push(Tensor::from_bytes(port.dtype, shape(&port.shape, measured)?, bytes)?.into());
         }
-        data.splice(.., outputs.into_iter().map(Datum::from));
+        data.splice(.., outputs);
         Ok(())
     }
 
     /// Gives `frame` the addresses of a block's buffers. A result lies in the register of the first output that has it.
+    /// Those that are `joined` lie in the buffer of an input already.
     fn place_block(
         &self,
         (block, sizes): (&Plan, &Sizes),
         [reads, writes]: [&[Register]; 2],
+        joined: &[Register],
         registers: &mut Registers,
         arena: &mut Pages,
         frame: &mut Frame,
@@ -74,7 +87,10 @@ impl Program {
         for (port, &register) in block.outputs.iter().zip(writes) {
             let index = port.buffer.index();
             if matches!(block.buffers[index], Buffer::Result { .. }) && frame.addresses[index] == 0 {
-                frame.addresses[index] = registers.renew(register, sizes.buffers[index], &self.meter)?;
+                frame.addresses[index] = match joined.contains(&register) {
+                    true => registers.address(register),
+                    false => registers.renew(register, sizes.buffers[index], &self.meter)?,
+                };
             }
         }
         Ok(())
@@ -95,6 +111,10 @@ impl Program {
                 let bytes = port.shape.iter().try_fold(port.dtype.size(), |bytes, dim| {
                     size(dim, bindings).map(|size| bytes.saturating_mul(size))
                 })?;
+                if matches!(buffer, Buffer::Constant(_)) && bytes >= LARGE_CONSTANT {
+                    registers.lend(register, source, bytes);
+                    continue;
+                }
                 // SAFETY: the buffer holds exactly the output, and is not the room of this register.
                 unsafe { copy(source, registers.renew(register, bytes, &self.meter)?, bytes) };
             }

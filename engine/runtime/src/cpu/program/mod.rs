@@ -135,7 +135,7 @@ impl Program {
     ) -> Result<(), RunError> {
         workspace.sizes.set(&self.plan, bindings)?;
         if let Some(flow) = &self.plan.flow {
-            return self.follow(flow, workspace, pool, data, bindings, profile);
+            return self.follow(flow, workspace, pool, data, (bindings, shared), profile);
         }
         let Workspace { sizes, arena, frame, unwritten, written, .. } = workspace;
         let sides = |join: &Join| [self.plan.inputs[join.input].buffer, self.plan.outputs[join.output].buffer];
@@ -159,7 +159,7 @@ impl Program {
         }
 
         let mut is_overwriting = false;
-        for (launch, call) in self.plan.launches.iter().zip(&sizes.calls) {
+        for (launch, call) in self.plan.launches.iter().zip(sizes.calls()) {
             // A run that fails leaves its inputs as they were, so it cannot stop once it has written over one.
             is_overwriting = is_overwriting
                 || !written.is_empty()

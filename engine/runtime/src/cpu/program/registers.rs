@@ -14,7 +14,7 @@ pub struct Registers(Vec<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    /// Of `room`, unless it is one of the caller's inputs.
+    /// Of `room`, if it has any.
     address: usize,
     size: usize,
     room: Option<Elements>,
@@ -22,11 +22,16 @@ struct Contents {
 
 impl Registers {
     /// Starts a run, with the first of `count` registers for its inputs.
-    pub fn start<'a>(&mut self, count: usize, inputs: impl Iterator<Item = &'a Bytes>) {
+    pub fn start<'a>(&mut self, count: usize, inputs: impl Iterator<Item = &'a [u8]>) {
         self.0.resize_with(count, Contents::default);
         for (contents, bytes) in self.0.iter_mut().zip(inputs) {
             (contents.address, contents.size) = (bytes.as_ptr() as usize, bytes.len());
         }
+    }
+
+    /// Has it stand for memory that is not its own, and that outlives the run.
+    pub fn lend(&mut self, register: Register, address: usize, size: usize) {
+        self.0[register] = Contents { address, size, room: None };
     }
 
     pub fn address(&self, register: Register) -> usize {
