@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use rulec_ir::{Datum, refuse};
-use rulec_runtime::{Caches, IN_PLACE, Profile};
+use rulec_runtime::{Caches, IN_PLACE, Kept, Profile};
 
 use crate::session::{input_position, output_position};
 use crate::{Error, Session};
@@ -46,6 +46,7 @@ enum Carried {
     Nothing,
     Value(Datum),
     Cached,
+    OnDevice(Kept),
 }
 
 impl Session {
@@ -124,7 +125,7 @@ impl<S: Borrow<Session>> Stream<S> {
         profile: Profile,
     ) -> Result<Vec<Datum>, Error> {
         let session = self.session.borrow();
-        let (mut data, mut cached) = (session.placed(inputs)?, vec![]);
+        let (mut data, mut cached, mut kept) = (session.placed(inputs)?, vec![], vec![]);
         for (&(input, _), carried) in self.pairs.iter().zip(&self.carried) {
             match (&data[input], carried) {
                 (Some(_), _) | (None, Carried::Nothing) => {}
@@ -134,30 +135,47 @@ impl<S: Borrow<Session>> Stream<S> {
                     data[input] = Some(IN_PLACE);
                     cached.push(input);
                 }
+                (None, Carried::OnDevice(value)) => {
+                    data[input] = Some(IN_PLACE);
+                    kept.push((input, value.clone()));
+                }
             }
         }
         let data = session.completed(data)?;
-        let outputs = rulec_ir::interrupt::watching(&stop, || self.exchange(data, &cached, profile))?;
-        Ok(self.keep(outputs))
+        let (outputs, carried) = rulec_ir::interrupt::watching(&stop, || self.exchange(data, &cached, &kept, profile))?;
+        self.carried = carried;
+        let is_carried = |position| self.pairs.iter().any(|pair| pair.1 == position);
+        Ok(outputs.into_iter().enumerate().filter(|output| !is_carried(output.0)).map(|output| output.1).collect())
     }
 
-    /// `data` lacks the inputs that are `cached`. Gives all the outputs, and whether some are in the caches.
+    /// `data` lacks the inputs that are `cached` or `kept`. Gives all the outputs, and what is carried.
     fn exchange(
         &mut self,
         mut data: Vec<Datum>,
         cached: &[usize],
+        kept: &[(usize, Kept)],
         mut profile: Profile,
-    ) -> Result<(Vec<Datum>, bool), Error> {
+    ) -> Result<(Vec<Datum>, Vec<Carried>), Error> {
         let session = self.session.borrow();
         if let Some((program, pool)) = session.inner.sharer()?
             && let Some(outcome) = self.caches.step(program, pool, &self.pairs, &mut data, profile.as_deref_mut())
         {
-            return Ok(outcome.map(|()| (data, true))?);
+            outcome?;
+            return Ok(self.take_carried(data, true));
+        }
+        let staying = Vec::from_iter(self.pairs.iter().map(|pair| pair.1));
+        if let Some((program, pool)) = session.inner.keeper()?
+            && let Some(outcome) = program.run_keeping(pool, &mut data, kept, &staying, profile.as_deref_mut())
+        {
+            return Ok((data, outcome?.into_iter().map(Carried::OnDevice).collect()));
         }
         for &input in cached {
             data[input] = self.cached(input)?;
         }
-        Ok((session.run_arranged(data, profile)?, false))
+        for (input, value) in kept {
+            data[*input] = value.fetch()?.into();
+        }
+        Ok(self.take_carried(session.run_arranged(data, profile)?, false))
     }
 
     fn check_cache(&self, input: usize) -> Result<(), Error> {
@@ -173,21 +191,17 @@ impl<S: Borrow<Session>> Stream<S> {
         Ok(self.caches.read(input).expect("a step has kept it")?.into())
     }
 
-    /// Takes the carried outputs, and gives the others.
-    fn keep(&mut self, (outputs, has_cached): (Vec<Datum>, bool)) -> Vec<Datum> {
-        let mut outputs = Vec::from_iter(outputs.into_iter().map(Some));
-        self.carried.clear();
-        for &(_, output) in &self.pairs {
-            self.carried.push(match outputs[output].take().expect("an output is carried once") {
-                Datum::Optional(None) if has_cached => Carried::Cached,
-                Datum::Tensor(tensor) if tensor.dtype() != crate::DType::String && tensor.bytes().is_unique() => {
-                    Carried::Value(tensor.into())
-                }
-                // It may be one of the inputs, whose memory the caller has only lent.
-                other => Carried::Value(other.unshared()),
-            });
-        }
-        outputs.into_iter().flatten().collect()
+    fn take_carried(&self, mut outputs: Vec<Datum>, has_cached: bool) -> (Vec<Datum>, Vec<Carried>) {
+        let take = |&(_, output): &(usize, usize)| match std::mem::replace(&mut outputs[output], IN_PLACE) {
+            Datum::Optional(None) if has_cached => Carried::Cached,
+            Datum::Tensor(tensor) if tensor.dtype() != crate::DType::String && tensor.bytes().is_unique() => {
+                Carried::Value(tensor.into())
+            }
+            // It may be one of the inputs, whose memory the caller has only lent.
+            other => Carried::Value(other.unshared()),
+        };
+        let carried = self.pairs.iter().map(take).collect();
+        (outputs, carried)
     }
 
     /// What the next run will take for a carried input.
@@ -197,6 +211,7 @@ impl<S: Borrow<Session>> Stream<S> {
         match (&self.carried[place], &self.session.borrow().inner.graph().inputs[position].default) {
             (Carried::Value(value), _) => Ok(value.clone()),
             (Carried::Cached, _) => self.cached(position),
+            (Carried::OnDevice(value), _) => Ok(value.fetch()?.into()),
             (Carried::Nothing, Some(default)) => Ok(default.clone().into()),
             (Carried::Nothing, None) => refuse!(Error::argument, "the stream has no value for `{input}` yet"),
         }

@@ -8,10 +8,10 @@ use rulec_ir::{Bindings, DType, Datum, Tensor};
 
 use crate::executable::Sharer;
 use crate::memory::Pages;
-use crate::sizes::{admitted, bind_shape, check_input, shape};
+use crate::sizes::{bindings_for, shape};
 use crate::{Meter, Pool, Profile, RunError};
 
-/// What stands among a run's inputs and outputs for a tensor that lies in a shared buffer.
+/// What stands among a run's inputs and outputs for a tensor that lies in a shared buffer, or on a device.
 pub const IN_PLACE: Datum = Datum::Optional(None);
 
 /// A tensor that outgrows its buffer gets a quarter more than it needs, and this many.
@@ -74,13 +74,8 @@ fn joins_among(plan: &Plan, pairs: &[(usize, usize)]) -> Vec<Join> {
 /// The sizes of a run with `caches` in the places of some of `data`, and the shapes that they will have after it.
 /// `None` if the plan is not for these inputs.
 fn sizes_of_run(plan: &Plan, data: &[Datum], caches: &[Cache]) -> Option<(Bindings, Vec<Vec<usize>>)> {
-    let mut types = Vec::from_iter(data.iter().map(|datum| datum.as_tensor().map(|x| (x.dtype(), x.shape()))));
-    caches.iter().for_each(|cache| types[cache.join.input] = Some((cache.dtype, &cache.shape)));
-    let (types, mut bindings) = (types.into_iter().collect::<Option<Vec<_>>>()?, Bindings::new());
-    plan.inputs.iter().zip(&types).for_each(|(port, (_, sizes))| bind_shape(port, sizes, &mut bindings));
-    let mut ports = plan.inputs.iter().zip(&types);
-    ports.try_for_each(|(port, &(dtype, sizes))| check_input(port, dtype, sizes, &bindings)).ok()?;
-    admitted(plan, &bindings).ok()?;
+    let types = caches.iter().map(|cache| (cache.join.input, cache.dtype, &cache.shape[..]));
+    let bindings = bindings_for(plan, data, types)?;
     let after = caches.iter().map(|cache| shape(&plan.outputs[cache.join.output].shape, &bindings).ok());
     let after = after.collect::<Option<Vec<_>>>()?;
     Some((bindings, after))

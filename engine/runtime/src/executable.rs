@@ -69,20 +69,22 @@ impl Kept {
     }
 }
 
-/// A program whose last inputs and outputs may stay on its device.
+/// A program whose inputs and outputs may stay on its device.
 pub trait Keeper {
     fn keep(&self, tensor: &Tensor) -> Result<Kept, RunError>;
 
-    /// As [`Executable::run`], with the inputs after `data` in `kept`, which this program made. It gives its last
-    /// `staying` outputs, and puts the others in `data`.
+    /// As [`Executable::run`], with the inputs at some positions `kept` by this program. It gives the outputs at the
+    /// positions that are `staying`. `data` has [`IN_PLACE`](crate::IN_PLACE) for both.
+    ///
+    /// `None` means that it did nothing, as it is not for these inputs.
     fn run_keeping(
         &self,
         pool: &Pool,
         data: &mut Vec<Datum>,
-        bindings: &Bindings,
-        kept: &[Kept],
-        staying: usize,
-    ) -> Result<Vec<Kept>, RunError>;
+        kept: &[(usize, Kept)],
+        staying: &[usize],
+        profile: Profile,
+    ) -> Option<Result<Vec<Kept>, RunError>>;
 }
 
 /// A program that can put the outputs of its joins in the memory of their inputs.

@@ -112,6 +112,21 @@ pub fn bind_shape(port: &Port, sizes: &[usize], bindings: &mut Bindings) {
     bindings.extend(port.shape.iter().zip(sizes).filter_map(|(dim, &size)| Some((dim.as_symbol()?, size as i64))));
 }
 
+/// The sizes of a run on `data`, with tensors of the `others` types at some positions. `None` if the plan is not for those.
+pub fn bindings_for<'a>(
+    plan: &Plan,
+    data: &'a [Datum],
+    others: impl Iterator<Item = (usize, DType, &'a [usize])>,
+) -> Option<Bindings> {
+    let mut types = Vec::from_iter(data.iter().map(|datum| datum.as_tensor().map(|x| (x.dtype(), x.shape()))));
+    others.for_each(|(position, dtype, sizes)| types[position] = Some((dtype, sizes)));
+    let (types, mut bindings) = (types.into_iter().collect::<Option<Vec<_>>>()?, Bindings::new());
+    plan.inputs.iter().zip(&types).for_each(|(port, (_, sizes))| bind_shape(port, sizes, &mut bindings));
+    let mut ports = plan.inputs.iter().zip(&types);
+    ports.try_for_each(|(port, &(dtype, sizes))| check_input(port, dtype, sizes, &bindings)).ok()?;
+    (types.len() == plan.inputs.len() && admitted(plan, &bindings).is_ok()).then_some(bindings)
+}
+
 pub fn check_inputs(plan: &Plan, inputs: &[Datum], bindings: &Bindings) -> Result<(), RunError> {
     if inputs.len() != plan.inputs.len() {
         refuse!(RunError::Input, "the program takes {} inputs, not {}", plan.inputs.len(), inputs.len());

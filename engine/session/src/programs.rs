@@ -130,9 +130,8 @@ impl Programs {
     }
 
     /// The model as one program, if that can keep tensors on its device.
-    pub(crate) fn keeping(&self) -> Option<(&dyn Executable, &dyn Keeper)> {
-        let General::Whole(program) = &self.general else { return None };
-        Some((&**program, program.keeper()?))
+    pub(crate) fn keeper(&self) -> Option<&dyn Keeper> {
+        if let General::Whole(program) = &self.general { program.keeper() } else { None }
     }
 
     /// The model as one program, if that has joins.

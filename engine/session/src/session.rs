@@ -7,7 +7,7 @@ use std::time::Instant;
 use rulec_compile::check_supported;
 use rulec_dsl::{Evaluator, Library, bind_inputs, specialize};
 use rulec_ir::{Bindings, Datum, Graph, refuse};
-use rulec_runtime::{Memory, Pool, Profile, Sharer, Timing};
+use rulec_runtime::{IN_PLACE, Keeper, Memory, Pool, Profile, Sharer, Timing};
 
 use crate::error::SessionError;
 use crate::lazy::Lazy;
@@ -107,17 +107,28 @@ impl Session {
         Ok(programs.and_then(|programs| Some((programs.sharer()?, &programs.machine.pool))))
     }
 
+    /// The program of a model whose runs are one call of it, if that can keep inputs and outputs on its device.
+    pub fn keeper(&self) -> Result<Option<(&dyn Keeper, &Pool)>, SessionError> {
+        let programs = self.programs()?.filter(|_| self.variables.is_none());
+        Ok(programs.and_then(|programs| Some((programs.keeper()?, &programs.machine.pool))))
+    }
+
     /// Runs a model whose variables can stay on its device. It does nothing, and gives false, if it is no such model or
     /// its program is not for these inputs.
     fn step_on_device(&self, variables: &Variables, data: &mut Vec<Datum>) -> Result<bool, SessionError> {
         let Some(programs) = self.programs()?.filter(|_| variables.always_fit()) else { return Ok(false) };
-        let Some((program, keeper)) = programs.keeping() else { return Ok(false) };
-        let bindings = bind_inputs(variables.interface(), data)?;
-        if !program.admits(&bindings) {
-            return Ok(false);
-        }
-        let run = |kept: &[_], staying| keeper.run_keeping(&programs.machine.pool, data, &bindings, kept, staying);
-        variables.around_on_device(keeper, run).map(|()| true)
+        let Some(keeper) = programs.keeper() else { return Ok(false) };
+        bind_inputs(variables.interface(), data)?;
+        // The variables are the last inputs and outputs of the program.
+        let (given, wanted) = (data.len(), variables.interface().outputs.len());
+        let staying = Vec::from_iter(wanted..self.graph.outputs.len());
+        variables.around_on_device(keeper, |read| {
+            data.resize(self.graph.inputs.len(), IN_PLACE);
+            let kept = Vec::from_iter((given..).zip(read));
+            let outcome = keeper.run_keeping(&programs.machine.pool, data, &kept, &staying, None);
+            data.truncate(if matches!(outcome, Some(Ok(_))) { wanted } else { given });
+            outcome.transpose()
+        })
     }
 
     /// Puts the outputs in the place of the inputs, which an error leaves as they were.

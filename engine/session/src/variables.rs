@@ -163,12 +163,13 @@ impl Variables {
         self.lends
     }
 
-    /// As [`Variables::around`], if they [`Variables::always_fit`]. `run` gets those that are read, and the number to give.
+    /// As [`Variables::around`], if they [`Variables::always_fit`]. `run` gets those that are read, and gives those
+    /// that are written. If it gives `None` it has done nothing, and this gives false.
     pub(crate) fn around_on_device(
         &self,
         keeper: &dyn Keeper,
-        run: impl FnOnce(&[Kept], usize) -> Result<Vec<Kept>, RunError>,
-    ) -> Result<(), SessionError> {
+        run: impl FnOnce(Vec<Kept>) -> Result<Option<Vec<Kept>>, RunError>,
+    ) -> Result<bool, SessionError> {
         let (busy, mut slots, mut read) = (Busy::begin(), lock(&self.slots), vec![]);
         for &at in &self.reads {
             let kept = match &mut slots[at] {
@@ -180,11 +181,11 @@ impl Variables {
         }
         if self.writes.is_empty() {
             drop((slots, busy));
-            return Ok(run(&read, 0).map(drop)?);
+            return Ok(run(read)?.is_some());
         }
-        let written = run(&read, self.writes.len())?;
+        let Some(written) = run(read)? else { return Ok(false) };
         self.writes.iter().zip(written).for_each(|(&at, kept)| slots[at] = Slot::OnDevice(kept));
-        Ok(())
+        Ok(true)
     }
 
     /// Every variable, as it stands between two runs.

@@ -181,6 +181,40 @@ fn variables_are_updated_in_place_and_a_failed_run_changes_none() {
 }
 
 #[test]
+fn what_a_stream_carries_stays_on_a_gpu_and_a_failed_step_changes_nothing() {
+    let model = "graph(past: f32[P, 8], x: f32[L, 8], state: f32[8], at: i64[]) -> (next, total, present) {
+        let present = Concat(past, x * state, axis = 0)
+        Tanh(state + Gather(present, at)), ReduceSum(present), present
+    }";
+    let [gpu, cpu] = [Device::CudaSim, Device::Cpu]
+        .map(|device| open(model, &Options::default(), &SessionOptions { device, ..with_jit(Jit::On) }).unwrap());
+    let (carry, start) =
+        ([("present", "past"), ("next", "state")], [("past", waves(&[64, 8])), ("state", waves(&[8]))]);
+    let mut streams = [&gpu, &cpu].map(|session| session.stream(carry, start.clone()).unwrap());
+    let inputs = |at: i64| [("x", waves(&[1, 8])), ("at", Tensor::scalar(at))];
+    let memory = || gpu.memory().into_iter().find(|memory| memory.device == "cuda-sim").unwrap();
+    let is_near = |[a, b]: [Vec<Datum>; 2]| largest_difference(&a[0], &b[0]) < 1e-4;
+    for step in 0..12 {
+        let before = memory();
+        assert!(is_near(streams.each_mut().map(|stream| stream.run(inputs(step)).unwrap())));
+        let after = memory();
+        if step > 3 {
+            // The inputs and the total.
+            assert_eq!(after.copied_bytes - before.copied_bytes, 32 + 8 + 4);
+            assert!(after.allocations - before.allocations <= 1);
+        }
+        assert!(streams[0].run(inputs(99)).is_err());
+    }
+    let mut beam = streams[0].try_clone().unwrap();
+    (0..3).for_each(|step| drop(beam.run(inputs(step)).unwrap()));
+    for name in ["past", "state"] {
+        assert!(is_near(streams.each_ref().map(|stream| vec![stream.read(name).unwrap()])));
+    }
+    let error = streams[0].run([("x", waves(&[1, 7])), ("at", Tensor::scalar(0i64))]).unwrap_err();
+    assert_mentions(&error.to_string(), &["the input `x` must be"]);
+}
+
+#[test]
 fn variables_stay_on_a_gpu_and_a_failed_run_changes_none() {
     let pair = Pair::with(TRAINING, SessionOptions { device: Device::CudaSim, ..with_jit(Jit::On) });
     let inputs = |at: i64| [("x", waves(&[8, 32])), ("at", Tensor::scalar(at))];

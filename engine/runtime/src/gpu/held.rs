@@ -8,12 +8,13 @@ use super::driver::{Driver, Span};
 use crate::executable::Resident;
 use crate::{Meter, RunError, lock};
 
-/// Allocations of one size that nothing holds any more. A variable takes turns between two, and so its runs come to
-/// repeat their addresses, and can be replayed.
-pub type Spares<D> = Arc<Mutex<Vec<(<D as Driver>::Memory, u64)>>>;
+/// Allocations that nothing holds any more. A variable takes turns between two, and so its runs come to repeat their
+/// addresses, and can be replayed.
+pub type Spares<D> = Arc<Mutex<Vec<(<D as Driver>::Memory, Span)>>>;
 
 pub struct Held<D: Driver> {
-    memory: Option<D::Memory>,
+    memory: Option<(D::Memory, Span)>,
+    /// The part of that which is in use.
     span: Span,
     spares: Spares<D>,
     driver: Arc<D>,
@@ -24,10 +25,19 @@ impl<D: Driver> Held<D> {
     /// Its contents are arbitrary.
     pub fn new(driver: &Arc<D>, meter: &Arc<Meter>, spares: &Spares<D>, size: usize) -> Result<Held<D>, RunError> {
         let spare = lock(spares).pop();
-        let allocate = || driver.allocate(size.max(1)).inspect(|_| meter.allocated(size));
-        let (memory, address) = spare.map_or_else(allocate, Ok)?;
+        let allocate = |size: usize| {
+            let (memory, address) = driver.allocate(size.max(1))?;
+            meter.allocated(size);
+            Ok::<_, RunError>((memory, Span { address, size }))
+        };
+        let (memory, whole) = match spare {
+            Some((memory, whole)) if whole.size >= size => (memory, whole),
+            // A decoder's cache grows a little with each run.
+            Some(_) => allocate(size.saturating_add(size / 4))?,
+            None => allocate(size)?,
+        };
         let (spares, driver, meter) = (spares.clone(), driver.clone(), meter.clone());
-        Ok(Held { memory: Some(memory), span: Span { address, size }, spares, driver, meter })
+        Ok(Held { memory: Some((memory, whole)), span: Span { size, ..whole }, spares, driver, meter })
     }
 
     pub fn copy_of(driver: &Arc<D>, meter: &Arc<Meter>, bytes: &[u8]) -> Result<Held<D>, RunError> {
@@ -65,6 +75,6 @@ impl<D: Driver> Resident for Held<D> {
 
 impl<D: Driver> Drop for Held<D> {
     fn drop(&mut self) {
-        lock(&self.spares).extend(self.memory.take().map(|memory| (memory, self.span.address)));
+        lock(&self.spares).extend(self.memory.take());
     }
 }

@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use rulec_codegen::{Buffer, Guard, Image, Launch, Plan, Port};
-use rulec_ir::{Bindings, Block, Datum, Tensor, refuse};
+use rulec_ir::{Bindings, Block, Datum, Tensor};
 
 use super::courier::Courier;
 use super::driver::{Driver, Span};
 use super::held::{Held, Spares};
 use super::schedule::{Layout, Placed, Schedule, calls};
 use crate::executable::{Keeper, Kept, Resident};
-use crate::sizes::{admitted, check_input, shape, size, tensor};
-use crate::{Executable, Loader, Meter, Pool, Profile, RunError, lock};
+use crate::sizes::{admitted, bindings_for, check_inputs, shape, size, tensor};
+use crate::{Executable, IN_PLACE, Loader, Meter, Pool, Profile, RunError, lock};
 
 /// How many different sizes a workspace remembers the launches of.
 const MAX_SCHEDULES: usize = 8;
@@ -48,11 +48,10 @@ struct Workspace<D: Driver> {
 struct Request<'a> {
     pool: &'a Pool,
     bindings: &'a Bindings,
-    /// The first inputs, and the rest.
     inputs: &'a [Datum],
-    kept: &'a [Kept],
-    /// How many of the last outputs stay on the device.
-    staying: usize,
+    /// See [`Keeper::run_keeping`].
+    kept: &'a [(usize, Kept)],
+    staying: &'a [usize],
 }
 
 /// The inputs and results of a run that lie outside its workspace, by their buffers.
@@ -165,25 +164,13 @@ impl<D: Driver> Program<D> {
         Ok(address)
     }
 
-    fn check_inputs(&self, &Request { bindings, inputs, kept, .. }: &Request) -> Result<(), RunError> {
-        let ports = &self.plan.inputs;
-        if inputs.len() + kept.len() != ports.len() {
-            refuse!(RunError::Input, "the program takes {} inputs, not {}", ports.len(), inputs.len() + kept.len());
-        }
-        for (port, input) in ports.iter().zip(inputs) {
-            check_input(port, tensor(input)?.dtype(), tensor(input)?.shape(), bindings)?;
-        }
-        let mut rest = ports[inputs.len()..].iter().zip(kept);
-        rest.try_for_each(|(port, kept)| check_input(port, kept.dtype, &kept.shape, bindings))
-    }
-
     /// The kept inputs, and new room for each result that is to stay. So a run that fails has changed nothing.
     fn residents(&self, request: &Request) -> Result<Residents, RunError> {
-        let inputs = self.plan.inputs[request.inputs.len()..].iter().zip(request.kept);
-        let mut residents: Residents =
-            inputs.map(|(port, kept)| (port.buffer.index(), kept.elements.clone())).collect();
-        for (port, spares) in self.plan.outputs.iter().zip(&self.spares).rev().take(request.staying) {
-            let index = port.buffer.index();
+        let inputs =
+            request.kept.iter().map(|(at, kept)| (self.plan.inputs[*at].buffer.index(), kept.elements.clone()));
+        let mut residents = Residents::from_iter(inputs);
+        for &at in request.staying {
+            let (index, spares) = (self.plan.outputs[at].buffer.index(), &self.spares[at]);
             if matches!(self.plan.buffers[index], Buffer::Result { .. }) && !residents.contains_key(&index) {
                 let size = size(&self.plan.grids.sizes[index], request.bindings)?;
                 residents.insert(index, Arc::new(Held::new(&self.driver, &self.meter, spares, size)?));
@@ -213,7 +200,9 @@ impl<D: Driver> Program<D> {
 
         let flags = plan.grids.flags.map_or(Span::default(), |flags| schedule.buffers[flags.index()]);
         let (cleared, mut goods) = (vec![0; flags.size], vec![]);
-        for (port, input) in plan.inputs.iter().zip(inputs) {
+        for (port, input) in
+            plan.inputs.iter().zip(inputs).filter(|(port, _)| !placed.contains_key(&port.buffer.index()))
+        {
             goods.push((schedule.buffers[port.buffer.index()].address, &tensor(input)?.bytes()[..]));
         }
         self.meter.copied(goods.iter().map(|(_, bytes)| bytes.len()).sum());
@@ -260,11 +249,9 @@ impl<D: Driver> Program<D> {
         outcome
     }
 
-    /// The outputs that come back, and those that stay.
+    /// The outputs that come back, and those that stay. The inputs fit the plan.
     fn exchange(&self, request: &Request, profile: Profile) -> Result<(Vec<Datum>, Vec<Kept>), RunError> {
         let (&Request { bindings, inputs, staying, .. }, plan) = (request, &self.plan);
-        admitted(plan, bindings)?;
-        self.check_inputs(request)?;
         let residents = self.residents(request)?;
         let mut placed = Placed::new();
         for (&index, resident) in &residents {
@@ -287,9 +274,9 @@ impl<D: Driver> Program<D> {
             }
             None => self.keep(&on_host(port)?),
         };
-        let (returning, staying) = plan.outputs.split_at(plan.outputs.len() - staying);
-        let returning = returning.iter().map(|port| on_host(port).map(Datum::from)).collect::<Result<_, _>>()?;
-        Ok((returning, staying.iter().map(on_device).collect::<Result<_, _>>()?))
+        let returned = |(at, port)| if staying.contains(&at) { Ok(IN_PLACE) } else { on_host(port).map(Datum::from) };
+        let returning = plan.outputs.iter().enumerate().map(returned).collect::<Result<_, _>>()?;
+        Ok((returning, staying.iter().map(|&at| on_device(&plan.outputs[at])).collect::<Result<_, _>>()?))
     }
 }
 
@@ -303,7 +290,9 @@ impl<D: Driver> Executable for Program<D> {
     }
 
     fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError> {
-        *data = self.exchange(&Request { pool, bindings, inputs: data, kept: &[], staying: 0 }, profile)?.0;
+        admitted(&self.plan, bindings)?;
+        check_inputs(&self.plan, data, bindings)?;
+        *data = self.exchange(&Request { pool, bindings, inputs: data, kept: &[], staying: &[] }, profile)?.0;
         Ok(())
     }
 
@@ -322,12 +311,16 @@ impl<D: Driver> Keeper for Program<D> {
         &self,
         pool: &Pool,
         data: &mut Vec<Datum>,
-        bindings: &Bindings,
-        kept: &[Kept],
-        staying: usize,
-    ) -> Result<Vec<Kept>, RunError> {
-        let (returning, staying) = self.exchange(&Request { pool, bindings, inputs: data, kept, staying }, None)?;
-        *data = returning;
-        Ok(staying)
+        kept: &[(usize, Kept)],
+        staying: &[usize],
+        profile: Profile,
+    ) -> Option<Result<Vec<Kept>, RunError>> {
+        let types = kept.iter().map(|(position, kept)| (*position, kept.dtype, &kept.shape[..]));
+        let bindings = &bindings_for(&self.plan, data, types)?;
+        let outcome = self.exchange(&Request { pool, bindings, inputs: data, kept, staying }, profile);
+        Some(outcome.map(|(returning, staying)| {
+            *data = returning;
+            staying
+        }))
     }
 }
