@@ -14,6 +14,7 @@
 
 mod attention;
 mod blocks;
+mod coding;
 mod contraction;
 mod epilogue;
 mod formula;
@@ -32,7 +33,7 @@ mod words;
 use indexmap::IndexMap;
 use rulec_ir::{Dim, Graph, refuse};
 
-pub use blocks::{Coding, Multiplier, PANEL};
+pub use coding::{Coding, Multiplier, PANEL};
 pub use formula::{Formula, Op};
 pub use fusion::{Abilities, ByteProducts, Fusion};
 pub use layout::{Affine, Axis, Remap, View, div_ceil, exceeds, merged, moved_last, typical};

@@ -39,7 +39,8 @@ def published(folder: Path) -> None:
 
 def family(architecture: str, sizes: tuple[int, int, int, int, int], folder: Path, **more: Any) -> None:
     names = ["num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"]
-    seeded(CAUSAL, architecture, **COMMON | dict(zip(names, sizes, strict=True)) | more).save_pretrained(folder)
+    settings: dict[str, Any] = COMMON | dict(zip(names, sizes, strict=True)) | more
+    seeded(CAUSAL, architecture, **settings).save_pretrained(folder)
     snapshot_download(SMOLLM, local_dir=folder, allow_patterns=TOKENISER)
 
 
