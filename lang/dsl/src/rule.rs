@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rulec_ir::Name;
 
-use crate::ast::{Item, RuleItem};
+use crate::ast::{Item, Numerics, RuleItem};
 use crate::check;
 use crate::interp::Var;
 use crate::library::{Db, ItemId, ItemKey, Library};
@@ -30,6 +30,12 @@ impl Rule {
     /// Whether it may fire although a costly op inside the match has other users.
     pub fn may_duplicate(&self) -> bool {
         self.item.traits.iter().any(|found| found.name == Trait::Duplicating.word())
+    }
+
+    /// Whether it promises nothing where a product on its left side is not finite.
+    pub fn needs_finite_products(&self) -> bool {
+        self.item.numerics != Numerics::Exact
+            && self.item.traits.iter().any(|found| found.name == Trait::FiniteProducts.word())
     }
 }
 

@@ -14,7 +14,7 @@ rulec_ir::named! {
         Declaring "declaring", Initializing "initializing", Restoring "restoring", Reading "reading",
         Assigning "assigning", Updating "updating",
         // These are of rules.
-        AsWritten "as_written", Duplicating "duplicating",
+        AsWritten "as_written", Duplicating "duplicating", FiniteProducts "finite_products",
     }
 }
 

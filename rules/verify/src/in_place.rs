@@ -98,7 +98,7 @@ fn digest(problem: &Problem, sides: [&Graph; 2]) -> u64 {
 }
 
 /// The symbols of the match, and then the others that its facts tie them to.
-fn symbols(graph: &Graph) -> (Vec<Symbol>, usize) {
+pub fn symbols(graph: &Graph) -> (Vec<Symbol>, usize) {
     let in_dims = |dims: &mut dyn Iterator<Item = &Dim>| {
         let mut found = vec![];
         dims.for_each(|dim| dim.visit_symbols(&mut |symbol| found.push(symbol)));

@@ -120,7 +120,8 @@ impl Problem<'_> {
             _ => {}
         }
         let mut trace = Trace::new(self.library, !self.is_exact());
-        if trace.run(before, &data).is_ok() && trace.undefined {
+        let has_run = trace.run(before, &data).is_ok();
+        if has_run && (trace.undefined || trace.has_wild_product && self.rule.needs_finite_products()) {
             return Finding::Unbound("the left side is undefined".into());
         }
         Finding::Differ(Difference { inputs: inputs.to_vec(), left, right })

@@ -25,6 +25,7 @@ mod values;
 mod verdict;
 mod vocabulary;
 mod walk;
+mod written;
 
 use rulec_dsl::{Library, Rule};
 

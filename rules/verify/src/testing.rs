@@ -10,6 +10,7 @@ use crate::loss::{Loss, tolerance};
 use crate::search::{Sample, Search};
 use crate::values::Draw;
 use crate::verdict::Verdict;
+use crate::written;
 
 /// How hard to test. It counts work and not time, so that a verdict is the same on every machine.
 #[derive(Clone, Copy, Debug)]
@@ -106,6 +107,9 @@ pub fn test(problem: &Problem, effort: Effort) -> Result<Passed, Verdict> {
             tester.needs_more_elements |= is_last_hope && search.too_large > search.attempts / 4;
             nearest = nearest.or(search.nearest);
         }
+        if !tester.is_telling {
+            tester.try_written()?;
+        }
         if tester.is_telling {
             return tester.conclude();
         }
@@ -185,6 +189,23 @@ impl Tester<'_> {
                 }
             }
             self.held += usize::from(agreed);
+        }
+        Ok(())
+    }
+
+    /// For a rule whose sizes are tied in ways that the search does not find.
+    fn try_written(&mut self) -> Result<(), Verdict> {
+        let problem = self.problem;
+        let can_run = |case: &Case| case.has_elements() && case.work(problem.library) <= MAX_RUN_WORK;
+        for case in written::cases(problem).into_iter().filter(can_run) {
+            let ran = match problem.is_lossy() {
+                true => self.measure(case),
+                false => self
+                    .run(&case, Draw::of(Aim::Plain))
+                    .map_err(|difference| Verdict::Refuted { test: problem.as_test(&case, difference) })?,
+            };
+            self.is_telling |= ran;
+            self.held += usize::from(ran);
         }
         Ok(())
     }

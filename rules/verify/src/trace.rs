@@ -41,6 +41,8 @@ pub struct Trace<'a> {
     pub noise: Option<Noise<'a>>,
     /// An integer was divided by zero, or a float was cast to an integer that cannot hold it.
     pub undefined: bool,
+    /// A product of floats, or a sum of such, was NaN or infinite.
+    pub has_wild_product: bool,
     /// A float overflowed or underflowed.
     pub out_of_range: bool,
     /// The elements of the float constants that it met.
@@ -84,6 +86,7 @@ impl<'a> Trace<'a> {
             wide,
             noise: None,
             undefined: false,
+            has_wild_product: false,
             out_of_range: false,
             constants,
             rounding,
@@ -197,6 +200,9 @@ impl<'a> Trace<'a> {
         let on_floats = reads.first().and_then(Datum::as_tensor).is_some_and(|tensor| tensor.dtype().is_float());
         if on_floats && differs_between_runtimes(core) {
             self.rounding = Rounding::Unknown;
+        }
+        if on_floats && matches!(core, Core::Dot(_) | Core::Binary(Binary::Mul)) {
+            self.has_wild_product |= results[0].as_tensor().is_some_and(|product| !product.all_finite());
         }
         if !self.wide && folding == 0.0 && self.overflows(core, reads, &results[0]) {
             self.has_overflowed = true;

@@ -191,6 +191,27 @@ fn what_can_only_be_sampled_is_never_proved() {
 }
 
 #[test]
+fn a_test_gives_instances_where_none_can_be_generated() {
+    let verdict = |right: &str, tests: &str| {
+        verdicts(&format!("use onnx\nrule rare {{ -(-x) if x.rank == 3 * 3 + 2 and x.size > 0 => {right} }}\n{tests}"))
+            .remove(0)
+            .1
+    };
+    let test = "test \"deep\" { graph(x: f32[N, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2]) { Exp(-(-x)) } => Exp(x) }";
+    assert!(matches!(verdict("Abs(x)", ""), Verdict::Unknown { .. }));
+    assert!(matches!(verdict("Abs(x)", test), Verdict::Refuted { .. }));
+    assert!(!matches!(verdict("x", test), Verdict::Unknown { .. } | Verdict::Refuted { .. }));
+}
+
+#[test]
+fn a_rule_for_finite_products_is_excused_no_more_than_that() {
+    let is_refuted = |rule: &str| matches!(verdicts(&format!("use onnx\n{rule}"))[0].1, Verdict::Refuted { .. });
+    assert!(is_refuted("rounding rule nothing { (x: f32) * 0 + y if x.shape == y.shape => y }"));
+    assert!(!is_refuted("rounding rule nothing is finite_products { (x: f32) * 0 + y if x.shape == y.shape => y }"));
+    assert!(is_refuted("rounding rule nothing is finite_products { (x: f32) * 1 + y if x.shape == y.shape => y }"));
+}
+
+#[test]
 fn empty_results_alone_are_no_evidence() {
     assert!(matches!(only("rule hollow { Relu(x) if x.size == 0 => x }"), Verdict::Unknown { .. }));
 }
