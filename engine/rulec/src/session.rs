@@ -109,7 +109,7 @@ impl Session {
 
     /// Inputs for a trial run: floats from -1 to 1 and integers that are 0 or 1, in modest sizes that the model admits.
     pub fn random_inputs(&self, seed: u64) -> Result<Vec<(String, Datum)>, Error> {
-        Ok(random::inputs(self.inner.graph(), seed)?)
+        Ok(random::inputs(self.inner.graph(), self.inner.graph(), seed)?)
     }
 
     /// What a run takes.

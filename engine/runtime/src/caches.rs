@@ -14,7 +14,7 @@ use crate::{Meter, Pool, Profile, RunError};
 /// What stands among a run's inputs and outputs for a tensor that lies in a shared buffer, or on a device.
 pub const IN_PLACE: Datum = Datum::Optional(None);
 
-/// A tensor that outgrows its buffer gets a quarter more than it needs, and this many.
+/// A tensor that outgrows its buffer gets an eighth more than it needs, and this many.
 const LEAST_SPARE: usize = 64;
 const CACHE_LINE: usize = 64;
 
@@ -170,7 +170,7 @@ impl Caches {
         for (cache, after) in caches.iter_mut().zip(after) {
             let [old, new] = [&cache.shape, after].map(|shape| shape[cache.join.axis]);
             (cache.offset, cache.room) =
-                (size, if old == new { old.max(1) } else { old.max(new + new / 4 + LEAST_SPARE) });
+                (size, if old == new { old.max(1) } else { old.max(new + new / 8 + LEAST_SPARE) });
             let bytes = cache.run_bytes(cache.room).saturating_mul(cache.run_count());
             size = size.saturating_add(bytes).saturating_add(CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
         }

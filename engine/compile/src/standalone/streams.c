@@ -91,7 +91,7 @@ static rulec_status prepare_output(model_stream *stream, struct carried *each, b
     if (!each->join) return is_open(port) ? RULEC_OK : allocate_zeros(output, bytes_of(model->values, port));
 
     int64_t length = length_of(each, input), needed = size_of(model->values, port->shape, each->join->axis);
-    int64_t spare = needed == length ? 1 : needed / 4 + 64;
+    int64_t spare = needed == length ? 1 : needed / 8 + 64;
     each->next_room = outgrown ? (needed > length ? needed : length) + spare : each->room;
     model->values[each->join->room] = each->next_room;
     if (!outgrown) return *output = *input, RULEC_OK;

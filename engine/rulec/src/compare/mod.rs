@@ -107,7 +107,7 @@ fn compare_loaded(
         Outcome::Apart(alignment) => {
             let sides = [0, 1].map(|side| Typed { library: libraries[side], graph: &graphs[side] });
             let is_random = given.is_none();
-            let drawn = || arranged(&interface.shared, random::inputs(&interface.shared, running.seed)?);
+            let drawn = || arranged(&interface.shared, random::inputs(&interface.shared, &graphs[0], running.seed)?);
             let inputs = given.map_or_else(drawn, Ok);
             Trial { sides, inputs, is_random, tolerance: running.tolerance }.judge(alignment.as_deref())
         }
