@@ -43,10 +43,14 @@ def open_genai(folder: Path, threads: int) -> Generate:
     config = genai.Config(str(folder))
     config.overlay(json.dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
     model = genai.Model(config)
+    decoder = json.loads((folder / "genai_config.json").read_bytes())["model"]["decoder"]
+    # It sizes a sliding cache by the longest text, and refuses one that is shorter than the window.
+    window = decoder.get("sliding_window", {}).get("window_size", 0)
 
     def generate(ids: list[int], count: int) -> Iterator[int]:
         parameters = genai.GeneratorParams(model)
-        parameters.set_search_options(do_sample=False, min_length=len(ids) + count, max_length=len(ids) + count + 1)
+        length = len(ids) + count
+        parameters.set_search_options(do_sample=False, min_length=length, max_length=max(length + 1, window))
         generator = genai.Generator(model, parameters)
         generator.append_tokens(ids)
         for _ in range(count):
