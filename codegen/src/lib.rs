@@ -11,7 +11,6 @@ mod flow;
 mod fuse;
 pub mod gpu;
 mod image;
-#[cfg_attr(not(feature = "llvm"), expect(dead_code, reason = "parts serve only the translation"))]
 mod kernel;
 mod link;
 #[cfg_attr(not(feature = "llvm"), path = "no_llvm.rs")]
