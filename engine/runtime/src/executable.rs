@@ -97,7 +97,8 @@ pub trait Sharer {
     /// `bindings`, and `data` has [`IN_PLACE`](crate::IN_PLACE) for those.
     ///
     /// # Safety
-    /// The inputs fit the plan at these sizes. Each address is that of a buffer that nothing else uses meanwhile, and is laid out as its join says.
+    /// The inputs fit the plan at these sizes. Each address is that of a buffer that nothing else uses meanwhile,
+    /// and is laid out as its join says.
     unsafe fn run_sharing(
         &self,
         pool: &Pool,

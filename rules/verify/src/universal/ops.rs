@@ -72,7 +72,8 @@ impl Path<'_> {
     }
 
     fn note_narrowing(&mut self, call: &Call, result: Id) -> Step {
-        let is_declared = matches!((call.op.operands.first().and_then(dtype_word), call.op.results.first()), (Some(own), Some((ty, _))) if ty.word() == Some(own));
+        let words = call.op.operands.first().and_then(dtype_word).zip(call.op.results.first());
+        let is_declared = words.is_some_and(|(own, (ty, _))| ty.word() == Some(own));
         if let (Source::Pointwise { op, operands, .. }, true) = (self.tensor(result)?.source, is_declared)
             && self.terms.form(op) == Head::Op("onnx.Cast".into())
         {
