@@ -13,6 +13,7 @@ use rulec_ir::{DType, Datum, Tensor, Type};
 
 use crate::dtype;
 use crate::errors::ArgumentError;
+use crate::threads::detached;
 
 /// The elements of a contiguous array.
 struct Borrowed {
@@ -51,7 +52,7 @@ pub fn to_datum(value: &Bound<'_, PyAny>, ty: &Type) -> PyResult<Datum> {
     })
 }
 
-fn to_tensor(value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<Tensor> {
+pub fn to_tensor(value: &Bound<'_, PyAny>, wanted: Option<DType>) -> PyResult<Tensor> {
     let py = value.py();
     let wanted =
         wanted.map(|wanted| dtype::descriptor(py, wanted).map(|descriptor| (wanted, descriptor))).transpose()?;
@@ -119,6 +120,7 @@ fn strings(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
 pub fn from_datum(py: Python<'_>, datum: Datum) -> PyResult<Bound<'_, PyAny>> {
     match datum {
         Datum::Tensor(tensor) => from_tensor(py, tensor),
+        Datum::Resident(_) => from_datum(py, detached(py, || Ok(datum.fetched()?))?),
         Datum::Optional(item) => item.map_or(Ok(py.None().into_bound(py)), |item| from_datum(py, (*item).clone())),
         Datum::Sequence(items) => {
             let items = items.iter().map(|item| from_datum(py, item.clone())).collect::<PyResult<Vec<_>>>()?;

@@ -4,6 +4,7 @@ mod array;
 mod compare;
 mod dtype;
 mod errors;
+mod gpu;
 mod options;
 mod pages;
 mod session;
@@ -67,6 +68,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<watch::Watch>()?;
     errors::register(module)?;
+    module.add_class::<gpu::Gpu>()?;
+    module.add_class::<gpu::GpuArray>()?;
     module.add_class::<session::Session>()?;
     module.add_class::<stream::Stream>()?;
     module.add_function(wrap_pyfunction!(optimize, module)?)?;

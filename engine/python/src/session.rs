@@ -12,6 +12,7 @@ use rulec::{Datum, Lent, Model, Port};
 use rulec_formats::onnx::Description;
 
 use crate::errors::ArgumentError;
+use crate::gpu::{self, Output};
 use crate::options::{Choices, Running, Source};
 use crate::threads::{detached, interruptible};
 use crate::{array, dtype};
@@ -62,6 +63,17 @@ impl Session {
         names.iter().flatten().map(|name| position(&self.outputs, "output", name)).collect()
     }
 
+    /// For each output, whether it need not come to the host: it is not `wanted`, or is wanted on one of `gpus`. If
+    /// none is wanted, all are.
+    pub fn staying(&self, wanted: &[usize], gpus: &[Option<String>]) -> Vec<bool> {
+        if wanted.is_empty() {
+            return gpus.iter().map(Option::is_some).collect();
+        }
+        let mut staying = vec![true; self.outputs.len()];
+        wanted.iter().enumerate().for_each(|(number, &at)| staying[at] = matches!(gpus.get(number), Some(Some(_))));
+        staying
+    }
+
     /// They share the memory of the arrays.
     pub fn feeds(&self, feeds: &Bound<'_, PyDict>) -> PyResult<Vec<(&str, Datum)>> {
         let mut inputs = Vec::with_capacity(feeds.len());
@@ -70,7 +82,7 @@ impl Session {
             let named = |cause: PyErr| {
                 ArgumentError::new_err(format!("the input `{}`: {}", port.name, cause.value(feeds.py())))
             };
-            let lent = array::to_datum(&value, port.ty()).map_err(named)?;
+            let lent = gpu::to_datum(&value, port.ty()).map_err(named)?;
             // A variable may be given an input as it is.
             inputs.push((&*port.name, if self.inner.has_variables() { lent.unshared() } else { lent }));
         }
@@ -103,29 +115,34 @@ impl Session {
         detached(py, open)
     }
 
-    /// Appends to `profile` the label, nanoseconds, FLOPs and bytes of each thing that the run does.
-    #[pyo3(signature = (names, feeds, options, profile = None))]
+    /// Appends to `profile` the label, nanoseconds, FLOPs and bytes of each thing that the run does. `gpus` has
+    /// the GPU that each output is to be on, if any.
+    #[pyo3(signature = (names, feeds, options, profile = None, gpus = vec![]))]
     fn run<'py>(
         &self,
         names: Option<Vec<PyBackedStr>>,
         feeds: &Bound<'py, PyDict>,
         options: Option<Py<PyAny>>,
         profile: Option<Bound<'py, PyList>>,
+        gpus: Vec<Option<String>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let py = feeds.py();
         let (wanted, inputs) = (self.output_positions(&names)?, self.feeds(feeds)?);
-        let mut timings = profile.is_some().then(Vec::new);
-        let mut outputs =
-            interruptible(py, options.as_ref(), |stop| self.inner.run_profiled(inputs, stop, timings.as_mut()))?;
+        let (staying, mut timings) = (self.staying(&wanted, &gpus), profile.is_some().then(Vec::new));
+        let outputs = interruptible(py, options.as_ref(), |stop| {
+            let mut outputs = self.inner.run_profiled(inputs, &staying, stop, timings.as_mut())?;
+            if !wanted.is_empty() {
+                outputs = wanted.iter().map(|&at| outputs[at].clone()).collect();
+            }
+            let placed = |(at, datum)| Output::of(datum, gpus.get(at).and_then(Option::<String>::as_deref));
+            outputs.into_iter().enumerate().map(placed).collect::<Result<Vec<_>, _>>()
+        })?;
         if let Some(profile) = profile {
             for timing in timings.into_iter().flatten() {
                 profile.append((timing.label, timing.time.as_nanos(), timing.flops, timing.bytes))?;
             }
         }
-        if !wanted.is_empty() {
-            outputs = wanted.iter().map(|&at| outputs[at].clone()).collect();
-        }
-        outputs.into_iter().map(|datum| array::from_datum(py, datum)).collect()
+        outputs.into_iter().map(|output| output.into_object(py)).collect()
     }
 
     /// Gives `None`, having done nothing, unless the run can update each of `lent` where it lies. Those are the names of
@@ -190,6 +207,11 @@ impl Session {
     #[getter]
     fn has_variables(&self) -> bool {
         self.inner.has_variables()
+    }
+
+    /// The bytes that have been copied to, from and within each device.
+    fn copied_bytes(&self) -> HashMap<String, u64> {
+        self.inner.memory().into_iter().map(|memory| (memory.device, memory.copied_bytes)).collect()
     }
 
     fn save_variables(&self, py: Python<'_>, path: PathBuf) -> PyResult<()> {

@@ -5,6 +5,7 @@ use std::borrow::Borrow;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyDict;
+use rulec::Datum;
 
 use crate::array;
 use crate::session::Session;
@@ -38,8 +39,18 @@ impl Stream {
         start: &Bound<'_, PyDict>,
     ) -> PyResult<Stream> {
         let session = Held(session.into());
-        let start = session.0.get().feeds(start)?.into_iter().map(|(name, value)| (name.to_string(), value.unshared()));
-        let inner = detached(py, || rulec::Stream::new(session.clone(), carry.clone(), start))?;
+        let start = session.0.get().feeds(start)?;
+        let kept = |(name, lent): (&str, Datum)| {
+            let mut value = lent.unshared();
+            value.make_lasting().map(|()| (name.to_string(), value))
+        };
+        let inner = detached(py, || {
+            rulec::Stream::new(
+                session.clone(),
+                carry.clone(),
+                start.into_iter().map(kept).collect::<Result<Vec<_>, _>>()?,
+            )
+        })?;
         Ok(Stream { inner, session, carry })
     }
 
@@ -50,9 +61,10 @@ impl Stream {
         options: Option<Py<PyAny>>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (py, session) = (feeds.py(), self.session.0.get());
-        session.output_positions(&names)?;
+        let staying = session.staying(&session.output_positions(&names)?, &[]);
         let (inputs, stream) = (session.feeds(feeds)?, &mut self.inner);
-        let mut outputs = interruptible(py, options.as_ref(), |stop| stream.run_profiled(inputs, stop, None))?;
+        let mut outputs =
+            interruptible(py, options.as_ref(), |stop| stream.run_profiled(inputs, &staying, stop, None))?;
         if let Some(names) = names.filter(|names| !names.is_empty()) {
             let given = Vec::from_iter(self.inner.output_names().zip(outputs));
             let output = |name: &PyBackedStr| match given.iter().find(|(own, _)| *own == &**name) {

@@ -1,5 +1,6 @@
 import importlib
 import os
+import subprocess
 from pathlib import Path
 
 import onnx
@@ -14,6 +15,14 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def minilm():
     return Path(os.environ["RULEC_TEST_DIR"], "models/minilm/model.onnx")
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    """A folder with a mock of NVIDIA's driver."""
+    folder, mock = tmp_path_factory.mktemp("driver"), Path(__file__).parents[2] / "rulec/tests/rulec/mock_cuda.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", mock], check=True)
+    return folder
 
 
 @pytest.fixture

@@ -3,19 +3,10 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-MOCK = Path(__file__).parents[2] / "rulec/tests/rulec/mock_cuda.c"
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-
-
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("driver")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", MOCK], check=True)
-    return folder
 
 
 def python(driver, capability, code):
@@ -76,5 +67,6 @@ shared.update_inplace(np.array([3, 4], np.float32))
 binding.bind_ortvalue_input("x", x)
 binding.bind_output("y", "cuda", 0, np.float32, [2], y.data_ptr())
 session.run_with_iobinding(binding)
-print(*y.numpy(), shared.device_name(), *shared.__dlpack_device__())"""
+print(*y.numpy(), shared.device_name(), *shared.__dlpack_device__())
+del shared"""
     assert python(driver, 80, code).stdout.split() == ["-3.0", "-4.0", "cuda", "2", "0"]

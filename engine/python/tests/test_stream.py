@@ -87,6 +87,17 @@ def test_a_cache_grows_past_its_buffer_in_steps_of_any_length(decoder, attribute
         np.testing.assert_allclose(value, state[name], atol=1e-6)
 
 
+def test_a_step_on_a_gpu_copies_only_its_inputs_and_its_output(decoder):
+    session, peer = (rulec.InferenceSession(decoder(), device=device) for device in ["cuda-sim", "cpu"])
+    stream, wanted = session.stream(CARRY, caches(0)), peer.stream(CARRY, caches(0))
+    for number, feed in enumerate(steps([9, 1, 1], 128)):
+        before = session._native.copied_bytes()["cuda-sim"]
+        (y,) = stream.run(["y"], feed)
+        copied = session._native.copied_bytes()["cuda-sim"] - before
+        assert copied == y.nbytes + sum(array.nbytes for array in feed.values()), number
+        np.testing.assert_allclose(y, wanted.run(["y"], feed)[0], atol=2e-5)
+
+
 def test_each_sample_of_a_padded_batch_has_its_own_length(decoder):
     follow(decoder(", local_window_size = 9"), steps([40, 1, 1, 1], 128, batch=2, padding=23), caches(0, batch=2))
 

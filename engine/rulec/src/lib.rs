@@ -50,9 +50,9 @@ pub use port::{Axis, Port};
 pub use report::Report;
 pub use rulec_dsl::ast::Numerics;
 pub use rulec_formats::Source;
-pub use rulec_ir::{DType, Datum, ErrorKind, Tensor};
+pub use rulec_ir::{DType, Datum, ErrorKind, Resident, Tensor};
 #[doc(hidden)]
-pub use rulec_runtime::{Lent, fork};
+pub use rulec_runtime::{Lent, fork, gpu};
 pub use rulec_runtime::{Memory, Timing, Traffic};
 pub use rulec_session::Statistics;
 pub use session::Session;

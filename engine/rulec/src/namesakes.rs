@@ -48,14 +48,20 @@ impl Namesakes {
 
     /// A name that stands for two sizes in these inputs, and those sizes.
     pub fn conflict(&self, inputs: &[Datum]) -> Option<(Symbol, [usize; 2])> {
-        let size = |(input, axis): Axis| inputs.get(input)?.as_tensor()?.shape().get(axis).copied();
+        let size = |(input, axis): Axis| inputs.get(input)?.shape().get(axis).copied();
         let mut sizes =
             self.pairs.iter().filter_map(|&(name, earlier, later)| Some((name, [size(earlier)?, size(later)?])));
         sizes.find(|(_, [earlier, later])| earlier != later)
     }
 
     /// Runs `graph`, which is the model's, with no two axes taken to be equal.
-    pub fn run_apart(&self, graph: &Graph, inputs: Vec<Datum>, profile: Profile) -> Result<Vec<Datum>, Error> {
+    pub fn run_apart(
+        &self,
+        graph: &Graph,
+        inputs: Vec<Datum>,
+        staying: &[bool],
+        profile: Profile,
+    ) -> Result<Vec<Datum>, Error> {
         let session = match self.apart.get() {
             Some(session) => session,
             // No lock is held while it compiles, which a child that is forked meanwhile could never take.
@@ -64,7 +70,7 @@ impl Namesakes {
                 self.apart.get_or_init(|| started)
             }
         };
-        Ok(session.run(inputs, profile)?)
+        Ok(session.run_keeping(inputs, staying, profile)?)
     }
 
     fn start(&self, graph: &Graph) -> Result<rulec_session::Session, Error> {

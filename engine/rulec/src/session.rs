@@ -64,10 +64,22 @@ impl Session {
 
     /// Takes one value for each input of the graph, and adds to `profile` the time of each thing that it does.
     pub(crate) fn run_arranged(&self, inputs: Vec<Datum>, profile: Profile) -> Result<Vec<Datum>, Error> {
+        self.run_keeping(inputs, &[], profile)
+    }
+
+    /// As [`Session::run_arranged`], but leaves each output that is `staying` where it was computed.
+    pub(crate) fn run_keeping(
+        &self,
+        inputs: Vec<Datum>,
+        staying: &[bool],
+        profile: Profile,
+    ) -> Result<Vec<Datum>, Error> {
         let conflict = self.namesakes.as_ref().and_then(|namesakes| Some((namesakes, namesakes.conflict(&inputs)?)));
-        let Some((namesakes, (name, [one, other]))) = conflict else { return Ok(self.inner.run(inputs, profile)?) };
+        let Some((namesakes, (name, [one, other]))) = conflict else {
+            return Ok(self.inner.run_keeping(inputs, staying, profile)?);
+        };
         let explained = |cause: &str| format!("{cause}; the inputs have both {one} and {other} for the size `{name}`");
-        namesakes.run_apart(self.inner.graph(), inputs, profile).map_err(|error| error.reworded(explained))
+        namesakes.run_apart(self.inner.graph(), inputs, staying, profile).map_err(|error| error.reworded(explained))
     }
 
     /// As [`Session::run`], but fails soon after `stop` gives true. It calls that often, on this thread, so it should
@@ -77,18 +89,20 @@ impl Session {
         inputs: impl IntoIterator<Item = (N, D)>,
         stop: impl Fn() -> bool,
     ) -> Result<Vec<Datum>, Error> {
-        self.run_profiled(inputs, stop, None)
+        self.run_profiled(inputs, &[], stop, None)
     }
 
-    /// As [`Session::run_until`], and adds to `profile` the time of each thing that it does.
+    /// As [`Session::run_until`], and adds to `profile` the time of each thing that it does. An output that is
+    /// `staying` is left where it was computed, and so may be [resident](Datum::Resident).
     #[doc(hidden)]
     pub fn run_profiled<N: AsRef<str>, D: Into<Datum>>(
         &self,
         inputs: impl IntoIterator<Item = (N, D)>,
+        staying: &[bool],
         stop: impl Fn() -> bool,
         profile: Profile,
     ) -> Result<Vec<Datum>, Error> {
-        rulec_ir::interrupt::watching(&stop, || self.run_arranged(self.arrange(inputs)?, profile))
+        rulec_ir::interrupt::watching(&stop, || self.run_keeping(self.arrange(inputs)?, staying, profile))
     }
 
     /// Runs with each of `lent` as both an input and an output, and gives [`IN_PLACE`] for those outputs. `None` means that
@@ -103,6 +117,7 @@ impl Session {
         let (Some((program, pool)), mut data) = (self.inner.sharer()?, self.placed(inputs)?) else { return Ok(None) };
         lent.iter().for_each(|lent| data[lent.input] = Some(IN_PLACE));
         let mut data = self.completed(data)?;
+        data.iter_mut().try_for_each(Datum::fetch)?;
         let outcome = rulec_ir::interrupt::watching(&stop, || run_lent(program, pool, &mut data, lent));
         Ok(outcome.transpose()?.map(|()| data))
     }

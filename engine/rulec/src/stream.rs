@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use rulec_ir::{Datum, refuse};
-use rulec_runtime::{Caches, IN_PLACE, Kept, Profile};
+use rulec_runtime::{Caches, IN_PLACE, Profile};
 
 use crate::session::{input_position, output_position};
 use crate::{Error, Session};
@@ -46,7 +46,6 @@ enum Carried {
     Nothing,
     Value(Datum),
     Cached,
-    OnDevice(Kept),
 }
 
 impl Session {
@@ -113,69 +112,66 @@ impl<S: Borrow<Session>> Stream<S> {
         &mut self,
         inputs: impl IntoIterator<Item = (N, D)>,
     ) -> Result<Vec<Datum>, Error> {
-        self.run_profiled(inputs, || false, None)
+        self.run_profiled(inputs, &[], || false, None)
     }
 
     /// As [`Stream::run`], with the `stop` of [`Session::run_until`]. It adds to `profile` the time of each thing it does.
+    /// `staying` is as for [`Session::run_profiled`], by the positions of the session's outputs.
     #[doc(hidden)]
     pub fn run_profiled<N: AsRef<str>, D: Into<Datum>>(
         &mut self,
         inputs: impl IntoIterator<Item = (N, D)>,
+        staying: &[bool],
         stop: impl Fn() -> bool,
         profile: Profile,
     ) -> Result<Vec<Datum>, Error> {
         let session = self.session.borrow();
-        let (mut data, mut cached, mut kept) = (session.placed(inputs)?, vec![], vec![]);
+        let (mut data, mut cached, may_keep) = (session.placed(inputs)?, vec![], session.inner.may_keep());
         for (&(input, _), carried) in self.pairs.iter().zip(&self.carried) {
             match (&data[input], carried) {
                 (Some(_), _) | (None, Carried::Nothing) => {}
+                (None, Carried::Value(value)) if may_keep => data[input] = Some(value.clone().into_resident()),
                 (None, Carried::Value(value)) => data[input] = Some(value.clone()),
                 (None, Carried::Cached) => {
                     self.check_cache(input)?;
                     data[input] = Some(IN_PLACE);
                     cached.push(input);
                 }
-                (None, Carried::OnDevice(value)) => {
-                    data[input] = Some(IN_PLACE);
-                    kept.push((input, value.clone()));
-                }
             }
         }
         let data = session.completed(data)?;
-        let (outputs, carried) = rulec_ir::interrupt::watching(&stop, || self.exchange(data, &cached, &kept, profile))?;
+        let mut staying = staying.to_vec();
+        staying.resize(session.inner.graph().outputs.len(), false);
+        self.pairs.iter().for_each(|&(_, output)| staying[output] = true);
+        let exchange = || self.exchange(data, &cached, &staying, profile);
+        let (outputs, carried) = rulec_ir::interrupt::watching(&stop, exchange)?;
         self.carried = carried;
         let is_carried = |position| self.pairs.iter().any(|pair| pair.1 == position);
         Ok(outputs.into_iter().enumerate().filter(|output| !is_carried(output.0)).map(|output| output.1).collect())
     }
 
-    /// `data` lacks the inputs that are `cached` or `kept`. Gives all the outputs, and what is carried.
+    /// `data` lacks the inputs that are `cached`. Gives all the outputs, and what is carried.
     fn exchange(
         &mut self,
         mut data: Vec<Datum>,
         cached: &[usize],
-        kept: &[(usize, Kept)],
+        staying: &[bool],
         mut profile: Profile,
     ) -> Result<(Vec<Datum>, Vec<Carried>), Error> {
         let session = self.session.borrow();
-        if let Some((program, pool)) = session.inner.sharer()?
-            && let Some(outcome) = self.caches.step(program, pool, &self.pairs, &mut data, profile.as_deref_mut())
-        {
-            outcome?;
-            return Ok(self.take_carried(data, true));
-        }
-        let staying = Vec::from_iter(self.pairs.iter().map(|pair| pair.1));
-        if let Some((program, pool)) = session.inner.keeper()?
-            && let Some(outcome) = program.run_keeping(pool, &mut data, kept, &staying, profile.as_deref_mut())
-        {
-            return Ok((data, outcome?.into_iter().map(Carried::OnDevice).collect()));
+        if let Some((program, pool)) = session.inner.sharer()? {
+            data.iter_mut().try_for_each(Datum::fetch)?;
+            if let Some(outcome) = self.caches.step(program, pool, &self.pairs, &mut data, profile.as_deref_mut()) {
+                outcome?;
+                return Ok(self.take_carried(data, true));
+            }
         }
         for &input in cached {
             data[input] = self.cached(input)?;
         }
-        for (input, value) in kept {
-            data[*input] = value.fetch()?.into();
-        }
-        Ok(self.take_carried(session.run_arranged(data, profile)?, false))
+        let mut outputs = session.run_keeping(data, staying, profile)?;
+        self.pairs.iter().try_for_each(|&(_, output)| outputs[output].make_lasting())?;
+        Ok(self.take_carried(outputs, false))
     }
 
     fn check_cache(&self, input: usize) -> Result<(), Error> {
@@ -209,9 +205,8 @@ impl<S: Borrow<Session>> Stream<S> {
         let place = self.place_of(input)?;
         let position = self.pairs[place].0;
         match (&self.carried[place], &self.session.borrow().inner.graph().inputs[position].default) {
-            (Carried::Value(value), _) => Ok(value.clone()),
+            (Carried::Value(value), _) => Ok(value.fetched()?),
             (Carried::Cached, _) => self.cached(position),
-            (Carried::OnDevice(value), _) => Ok(value.fetch()?.into()),
             (Carried::Nothing, Some(default)) => Ok(default.clone().into()),
             (Carried::Nothing, None) => refuse!(Error::argument, "the stream has no value for `{input}` yet"),
         }

@@ -68,7 +68,8 @@ typedef struct rulec_plugin {
     const char *(*open)(uint32_t ordinal, rulec_device **device);
     void (*close)(rulec_device *device); /* All that the device made has been released by then. */
 
-    /* `size` is never 0. Memory is released only when no queued work uses it. */
+    /* `size` is never 0. Memory is released only when no queued work uses it. Any stream of the device may read it,
+     * once the stream that wrote it has been waited for. */
     const char *(*allocate)(rulec_device *device, size_t size, rulec_memory **memory);
     void (*release)(rulec_device *device, rulec_memory *memory);
     /* Host memory that queued copies can use. */

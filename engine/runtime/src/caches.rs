@@ -11,7 +11,7 @@ use crate::memory::Pages;
 use crate::sizes::{bindings_for, shape};
 use crate::{Meter, Pool, Profile, RunError};
 
-/// What stands among a run's inputs and outputs for a tensor that lies in a shared buffer, or on a device.
+/// What stands among a run's inputs and outputs for a tensor that lies in a shared buffer.
 pub const IN_PLACE: Datum = Datum::Optional(None);
 
 /// A tensor that outgrows its buffer gets an eighth more than it needs, and this many.

@@ -37,6 +37,11 @@ impl RunError {
         RunError::Limit(format!("cannot allocate {size} bytes"))
     }
 
+    /// For the failure of a copy that a resident asks for.
+    pub(crate) fn of_a_copy(self) -> OpError {
+        if let RunError::Limit(cause) = self { OpError::Limit(cause) } else { OpError::Device(self.to_string()) }
+    }
+
     pub fn kind(&self) -> ErrorKind {
         match self {
             RunError::Op(error) => error.kind_in_run(),

@@ -1,10 +1,7 @@
 //! A program, and a device that loads one.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use rulec_codegen::{Image, Join, Plan};
-use rulec_ir::{Bindings, DType, Datum, Tensor};
+use rulec_ir::{Bindings, Datum};
 
 use crate::{Meter, Pool, Profile, RunError};
 
@@ -25,8 +22,22 @@ pub trait Executable: Send + Sync {
     /// Whether it is for these sizes.
     fn admits(&self, bindings: &Bindings) -> bool;
 
-    /// Puts the outputs in the place of the inputs, and adds the time of each launch to `profile`.
+    /// Puts the outputs in the place of the inputs, and adds the time of each launch to `profile`. An input
+    /// may lie on any device.
     fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError>;
+
+    /// As [`Executable::run`], but may give as [residents](Datum::Resident) the outputs that are `staying`. Those
+    /// beyond its end are not. They lie in new memory, so a run that fails has changed nothing.
+    fn run_keeping(
+        &self,
+        pool: &Pool,
+        data: &mut Vec<Datum>,
+        bindings: &Bindings,
+        _staying: &[bool],
+        profile: Profile,
+    ) -> Result<(), RunError> {
+        self.run(pool, data, bindings, profile)
+    }
 
     /// A quicker way to run, at the sizes that the inputs' shapes give. `None` means that it did nothing. It may write an
     /// output over an input that nothing else holds, but on an error the inputs are as they were.
@@ -41,50 +52,6 @@ pub trait Executable: Send + Sync {
 
     /// Sets what its random ops draw from, unless they have seeds of their own.
     fn seed(&self, _seed: u64) {}
-
-    /// `None` if it works in the host's memory, or cannot keep anything in its own.
-    fn keeper(&self) -> Option<&dyn Keeper> {
-        None
-    }
-}
-
-/// Bytes in a device's memory, which no run changes.
-pub trait Resident: Send + Sync {
-    fn address(&self) -> u64;
-
-    fn fetch(&self) -> Result<Bytes, RunError>;
-}
-
-/// A tensor that stays on a device from one run to the next.
-#[derive(Clone)]
-pub struct Kept {
-    pub(crate) dtype: DType,
-    pub(crate) shape: Vec<usize>,
-    pub(crate) elements: Arc<dyn Resident>,
-}
-
-impl Kept {
-    pub fn fetch(&self) -> Result<Tensor, RunError> {
-        Ok(Tensor::from_bytes(self.dtype, self.shape.clone(), self.elements.fetch()?)?)
-    }
-}
-
-/// A program whose inputs and outputs may stay on its device.
-pub trait Keeper {
-    fn keep(&self, tensor: &Tensor) -> Result<Kept, RunError>;
-
-    /// As [`Executable::run`], with the inputs at some positions `kept` by this program. It gives the outputs at the
-    /// positions that are `staying`. `data` has [`IN_PLACE`](crate::IN_PLACE) for both.
-    ///
-    /// `None` means that it did nothing, as it is not for these inputs.
-    fn run_keeping(
-        &self,
-        pool: &Pool,
-        data: &mut Vec<Datum>,
-        kept: &[(usize, Kept)],
-        staying: &[usize],
-        profile: Profile,
-    ) -> Option<Result<Vec<Kept>, RunError>>;
 }
 
 /// A program that can put the outputs of its joins in the memory of their inputs.

@@ -11,12 +11,13 @@ mod meter;
 pub mod plugin;
 mod pool;
 mod sizes;
+mod spares;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use caches::{Caches, IN_PLACE, Lent, run_lent};
 pub use error::RunError;
-pub use executable::{Executable, Keeper, Kept, Loader, Sharer};
+pub use executable::{Executable, Loader, Sharer};
 pub use meter::{Memory, Meter, Profile, Timing, Traffic};
 pub use pool::Pool;
 

@@ -103,8 +103,17 @@ pub fn admitted(plan: &Plan, bindings: &Bindings) -> Result<(), RunError> {
     }
 }
 
+fn not_a_tensor(datum: &Datum) -> RunError {
+    RunError::Input(format!("a tensor is needed, not {}", datum.ty()))
+}
+
+/// One on the host.
 pub fn tensor(datum: &Datum) -> Result<&Tensor, RunError> {
-    datum.as_tensor().ok_or_else(|| RunError::Input(format!("a tensor is needed, not {}", datum.ty())))
+    datum.as_tensor().ok_or_else(|| not_a_tensor(datum))
+}
+
+pub fn layout(datum: &Datum) -> Result<(DType, &[usize]), RunError> {
+    datum.layout().ok_or_else(|| not_a_tensor(datum))
 }
 
 /// Sets the symbols that the axes of an input are.
@@ -132,8 +141,8 @@ pub fn check_inputs(plan: &Plan, inputs: &[Datum], bindings: &Bindings) -> Resul
         refuse!(RunError::Input, "the program takes {} inputs, not {}", plan.inputs.len(), inputs.len());
     }
     for (port, input) in plan.inputs.iter().zip(inputs) {
-        let input = tensor(input)?;
-        check_input(port, input.dtype(), input.shape(), bindings)?;
+        let (dtype, sizes) = layout(input)?;
+        check_input(port, dtype, sizes, bindings)?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use rulec_dsl::Library;
 use rulec_ir::{Block, DeviceKind, DeviceName, Graph, Node, Rates, refuse};
 use rulec_optimize::ProgramPasses;
 use rulec_runtime::cpu::Host;
-use rulec_runtime::gpu::{Card, Cuda, Driver, Simulator};
+use rulec_runtime::gpu::Card;
 use rulec_runtime::plugin::{Plugin, Unit};
 use rulec_runtime::{Executable, Loader, Memory, Pool, lock};
 
@@ -120,16 +120,15 @@ impl Devices {
         }
         let device = match (name.kind, self.plugin(name)) {
             (_, Some(plugin)) => Device::Plugin(Unit::open(plugin.clone(), name.ordinal)?),
-            (DeviceKind::Cuda, _) => self.gpu(Cuda::open(name.ordinal)?),
-            (DeviceKind::CudaSim, _) => self.gpu(Simulator::from_environment()?),
+            (DeviceKind::Cuda | DeviceKind::CudaSim, _) => self.gpu(Card::open(name)?),
             _ => refuse!(SessionError::NoDevice, "there is no device `{name}`"),
         };
         Ok(open.entry(name).or_insert(device).clone())
     }
 
-    fn gpu(&self, driver: impl Driver) -> Device {
-        let target = Target::Gpu(Gpu { architecture: driver.architecture(), precision: self.precision });
-        Device::Compiling(target, Arc::new(Card::new(driver)))
+    fn gpu(&self, card: Card) -> Device {
+        let target = Target::Gpu(Gpu { architecture: card.architecture(), precision: self.precision });
+        Device::Compiling(target, Arc::new(card))
     }
 
     /// What a whole model is compiled for, and what loads it: the default device if that is a GPU, or else the CPU.

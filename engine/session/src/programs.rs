@@ -12,7 +12,7 @@ use rulec_dsl::{Library, specialize};
 use rulec_ir::{Bindings, Datum, Facts, Graph, Node, Place};
 use rulec_optimize::place::relabel;
 use rulec_optimize::{Options, optimize};
-use rulec_runtime::{Executable, Keeper, Profile, RunError, Sharer};
+use rulec_runtime::{Executable, Profile, RunError, Sharer};
 use serde::{Deserialize, Serialize};
 
 use crate::error::SessionError;
@@ -129,9 +129,9 @@ impl Programs {
         program.offer(&self.machine.pool, data).filter(|outcome| !matches!(outcome, Err(RunError::Unforeseen(_))))
     }
 
-    /// The model as one program, if that can keep tensors on its device.
-    pub(crate) fn keeper(&self) -> Option<&dyn Keeper> {
-        if let General::Whole(program) = &self.general { program.keeper() } else { None }
+    /// Whether any of the model may run on a device that has memory of its own.
+    pub(crate) fn may_keep(&self) -> bool {
+        matches!(self.general, General::InSections(_)) || self.machine.devices.default.is_accelerator()
     }
 
     /// The model as one program, if that has joins.
@@ -139,13 +139,14 @@ impl Programs {
         if let General::Whole(program) = &self.general { program.sharer() } else { None }
     }
 
-    /// Unless it `waits`, it gives `None` where it would have to compile.
+    /// Unless it `waits`, it gives `None` where it would have to compile. Any output may be resident, and those that
+    /// are `staying` had better be.
     pub(crate) fn run(
         &self,
         resources: &Resources,
         original: &Graph,
-        mut data: Vec<Datum>,
-        bindings: Bindings,
+        (mut data, bindings): (Vec<Datum>, Bindings),
+        staying: &[bool],
         profile: Profile,
         waits: bool,
     ) -> Result<Option<Vec<Datum>>, SessionError> {
@@ -154,7 +155,8 @@ impl Programs {
         let hold = |facts: &Facts| facts.broken_by(&bindings).is_none();
         let outputs = match &self.general {
             General::Whole(program) if program.admits(&bindings) => {
-                match program.run(&self.machine.pool, &mut data, &bindings, context.profile.as_deref_mut()) {
+                let profile = context.profile.as_deref_mut();
+                match program.run_keeping(&self.machine.pool, &mut data, &bindings, staying, profile) {
                     Err(RunError::Unforeseen(cause)) => {
                         self.has_given_up.store(true, Relaxed);
                         self.run_in_sections(original, data, bindings, &cause, &mut context)
@@ -178,7 +180,7 @@ impl Programs {
         let is_ready = matches!(&self.general, General::Whole(program) if program.admits(&bindings));
         if !is_ready || self.has_given_up.load(Relaxed) {
             // If the inputs are at fault, the evaluator has told their caller. If not, it goes on answering.
-            if let Err(error) = self.run(resources, original, inputs, bindings, None, true) {
+            if let Err(error) = self.run(resources, original, (inputs, bindings), &[], None, true) {
                 self.machine.log(format!("nothing, after a run in the background failed: {error}"));
             }
         }

@@ -1,5 +1,6 @@
 //! A model on a device, ready for any number of runs from any thread.
 
+use std::convert::identity;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -7,7 +8,7 @@ use std::time::Instant;
 use rulec_compile::check_supported;
 use rulec_dsl::{Evaluator, Library, bind_inputs, specialize};
 use rulec_ir::{Bindings, Datum, Graph, refuse};
-use rulec_runtime::{IN_PLACE, Keeper, Memory, Pool, Profile, Sharer, Timing};
+use rulec_runtime::{Memory, Pool, Profile, Sharer, Timing};
 
 use crate::error::SessionError;
 use crate::lazy::Lazy;
@@ -92,13 +93,34 @@ impl Session {
     }
 
     /// Takes one value for each input of the graph, and adds to `profile` the time of each thing that it does.
-    pub fn run(&self, mut data: Vec<Datum>, profile: Profile) -> Result<Vec<Datum>, SessionError> {
+    pub fn run(&self, data: Vec<Datum>, profile: Profile) -> Result<Vec<Datum>, SessionError> {
+        self.run_keeping(data, &[], profile)
+    }
+
+    /// As [`Session::run`], but leaves where it was computed each output for which `staying` has true.
+    pub fn run_keeping(
+        &self,
+        mut data: Vec<Datum>,
+        staying: &[bool],
+        profile: Profile,
+    ) -> Result<Vec<Datum>, SessionError> {
         match &self.variables {
-            Some(variables) if profile.is_none() && self.step_on_device(variables, &mut data)? => {}
-            Some(variables) => variables.around(&mut data, |data| self.exchange(data, profile))?,
-            None => self.exchange(&mut data, profile)?,
+            Some(variables) if self.may_keep() => {
+                // The variables are the last outputs.
+                let mut staying = staying.to_vec();
+                staying.resize(variables.interface().outputs.len(), false);
+                staying.resize(self.graph.outputs.len(), true);
+                variables.around(&mut data, Datum::into_resident, |data| self.exchange(data, &staying, profile))?
+            }
+            Some(variables) => variables.around(&mut data, identity, |data| self.exchange(data, &[], profile))?,
+            None => self.exchange(&mut data, staying, profile)?,
         }
         Ok(data)
+    }
+
+    /// Whether what lasts from one run to the next had better be [resident](Datum::into_resident).
+    pub fn may_keep(&self) -> bool {
+        self.programs().ok().flatten().is_some_and(Programs::may_keep)
     }
 
     /// The program of a model whose runs are one call of it, if that can continue inputs where they lie.
@@ -107,41 +129,24 @@ impl Session {
         Ok(programs.and_then(|programs| Some((programs.sharer()?, &programs.machine.pool))))
     }
 
-    /// The program of a model whose runs are one call of it, if that can keep inputs and outputs on its device.
-    pub fn keeper(&self) -> Result<Option<(&dyn Keeper, &Pool)>, SessionError> {
-        let programs = self.programs()?.filter(|_| self.variables.is_none());
-        Ok(programs.and_then(|programs| Some((programs.keeper()?, &programs.machine.pool))))
-    }
-
-    /// Runs a model whose variables can stay on its device. It does nothing, and gives false, if it is no such model or
-    /// its program is not for these inputs.
-    fn step_on_device(&self, variables: &Variables, data: &mut Vec<Datum>) -> Result<bool, SessionError> {
-        let Some(programs) = self.programs()?.filter(|_| variables.always_fit()) else { return Ok(false) };
-        let Some(keeper) = programs.keeper() else { return Ok(false) };
-        bind_inputs(variables.interface(), data)?;
-        // The variables are the last inputs and outputs of the program.
-        let (given, wanted) = (data.len(), variables.interface().outputs.len());
-        let staying = Vec::from_iter(wanted..self.graph.outputs.len());
-        variables.around_on_device(keeper, |read| {
-            data.resize(self.graph.inputs.len(), IN_PLACE);
-            let kept = Vec::from_iter((given..).zip(read));
-            let outcome = keeper.run_keeping(&programs.machine.pool, data, &kept, &staying, None);
-            data.truncate(if matches!(outcome, Some(Ok(_))) { wanted } else { given });
-            outcome.transpose()
-        })
-    }
-
     /// Puts the outputs in the place of the inputs, which an error leaves as they were.
-    fn exchange(&self, data: &mut Vec<Datum>, profile: Profile) -> Result<(), SessionError> {
+    fn exchange(&self, data: &mut Vec<Datum>, staying: &[bool], profile: Profile) -> Result<(), SessionError> {
         if let Some(outcome) = self.programs()?.filter(|_| profile.is_none()).and_then(|programs| programs.offer(data))
         {
             return Ok(outcome?);
         }
-        with_deep_stack(|| self.work_out(data, profile))
+        let mut outputs = with_deep_stack(|| self.work_out(data, staying, profile))?;
+        for (_, output) in outputs.iter_mut().enumerate().filter(|(at, _)| staying.get(*at) != Some(&true)) {
+            output.fetch()?;
+        }
+        // A variable may be given an input as it is.
+        outputs.iter_mut().skip(self.graph().outputs.len()).try_for_each(Datum::make_lasting)?;
+        *data = outputs;
+        Ok(())
     }
 
     /// For a run that is more than one call of a program that is ready.
-    fn work_out(&self, data: &mut Vec<Datum>, mut profile: Profile) -> Result<(), SessionError> {
+    fn work_out(&self, data: &[Datum], staying: &[bool], mut profile: Profile) -> Result<Vec<Datum>, SessionError> {
         let bindings = bind_inputs(&self.graph, data)?;
         if self.requires_facts {
             self.check_facts(&bindings)?;
@@ -149,27 +154,28 @@ impl Session {
         let lazy = if let Mode::Lazy(lazy) = &self.mode { Some(lazy) } else { None };
         let waits = !lazy.is_some_and(Lazy::has_worker);
         let run = |programs: &Programs| {
-            programs.run(&self.resources, &self.graph, data.clone(), bindings.clone(), profile.as_deref_mut(), waits)
+            let inputs = (data.to_vec(), bindings.clone());
+            programs.run(&self.resources, &self.graph, inputs, staying, profile.as_deref_mut(), waits)
         };
         if let Some(outputs) = self.programs()?.map(run).transpose()?.flatten() {
-            *data = outputs;
-            return Ok(());
+            return Ok(outputs);
         }
+        let data = data.iter().map(Datum::fetched).collect::<Result<Vec<_>, _>>()?;
         if let Some(lazy) = lazy {
-            let abandoned = lazy.request(data, &bindings);
+            let abandoned = lazy.request(&data, &bindings);
             self.early_runs.fetch_add(1, Relaxed);
             return self.evaluate(data, bindings, profile).inspect_err(|_| abandoned.store(true, Relaxed));
         }
         self.evaluate(data, bindings, profile)
     }
 
-    fn evaluate(&self, data: &mut Vec<Datum>, bindings: Bindings, profile: Profile) -> Result<(), SessionError> {
+    fn evaluate(&self, data: Vec<Datum>, bindings: Bindings, profile: Profile) -> Result<Vec<Datum>, SessionError> {
         let (library, start) = (self.resources.library(), Instant::now());
-        *data = Evaluator::new(&library, self.resources.seed()).run(&self.graph, data.clone(), bindings)?;
+        let outputs = Evaluator::new(&library, self.resources.seed()).run(&self.graph, data, bindings)?;
         if let Some(profile) = profile {
             profile.push(Timing::new("evaluator".into(), [0, 0], start.elapsed()));
         }
-        Ok(())
+        Ok(outputs)
     }
 
     fn programs(&self) -> Result<Option<&Programs>, SessionError> {

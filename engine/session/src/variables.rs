@@ -2,7 +2,7 @@
 //!
 //! No program reads or assigns one. [`separate`](rulec_optimize::separate) turns the first read of each into an input
 //! of the graph and the last assignment into an output, and the session stores those outputs when a run has succeeded.
-//! A GPU that runs the whole model keeps them in its own memory.
+//! With an accelerator each is a [resident](rulec_ir::Resident), which has a copy on every device that reads it.
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use rulec_dsl::{Evaluator, Library, nearest};
 use rulec_ir::{Bindings, Datum, Graph, Tensor, Type, refuse};
 use rulec_optimize::{Declared, Separated, Start};
 use rulec_runtime::fork::{Busy, Errand};
-use rulec_runtime::{Keeper, Kept, RunError, lock};
+use rulec_runtime::lock;
 
 use crate::error::SessionError;
 
@@ -20,8 +20,8 @@ use crate::error::SessionError;
 pub type Verifier = Box<dyn Fn(&str) -> Result<(), SessionError> + Send>;
 
 enum Slot {
-    Ready(Tensor),
-    OnDevice(Kept),
+    /// A tensor, wherever it lies.
+    Ready(Datum),
     Loading(Receiver<Result<Tensor, SessionError>>),
     /// A run has the only copy.
     Lent,
@@ -41,23 +41,22 @@ pub struct Variables {
     slots: Mutex<Vec<Slot>>,
 }
 
-fn checked(variable: &Declared, datum: Datum) -> Result<Tensor, SessionError> {
+fn checked(variable: &Declared, datum: Datum) -> Result<Datum, SessionError> {
     let Declared { name, ty, .. } = variable;
-    let Datum::Tensor(tensor) = datum else { refuse!("the variable `{name}` can hold only a tensor") };
-    if *ty != tensor.ty().into() && *ty != Type::Unranked(tensor.dtype()) {
-        refuse!("the variable `{name}` is {ty}, and cannot hold {}", tensor.ty());
+    let Some((dtype, _)) = datum.layout() else { refuse!("the variable `{name}` can hold only a tensor") };
+    if *ty != datum.ty() && *ty != Type::Unranked(dtype) {
+        refuse!("the variable `{name}` is {ty}, and cannot hold {}", datum.ty());
     }
-    Ok(tensor)
+    Ok(datum)
 }
 
 impl Slot {
     /// Waits for it to load.
-    fn value(&mut self, variable: &Declared) -> Result<Tensor, SessionError> {
+    fn value(&mut self, variable: &Declared) -> Result<Datum, SessionError> {
         let unreadable = |cause: SessionError| Err(SessionError::Variable(variable.name.to_string(), cause.into()));
         loop {
             let loaded = match self {
                 Slot::Ready(tensor) => return Ok(tensor.clone()),
-                Slot::OnDevice(kept) => return Ok(kept.fetch()?),
                 Slot::Failed(error) => return unreadable(error.clone()),
                 Slot::Lent => return unreadable(SessionError::Thread("a run stopped while it had it".into())),
                 Slot::Loading(receiver) => {
@@ -131,16 +130,19 @@ impl Variables {
     }
 
     /// Runs that assign take turns. `run` puts the outputs in the place of the inputs, or fails and changes nothing.
+    /// `form` gives a value the form in which it is read and kept.
     pub(crate) fn around(
         &self,
         data: &mut Vec<Datum>,
+        form: fn(Datum) -> Datum,
         run: impl FnOnce(&mut Vec<Datum>) -> Result<(), SessionError>,
     ) -> Result<(), SessionError> {
         // A long run lets a fork happen in its midst, but a child could not use variables that are lent or locked.
         let busy = Busy::begin();
         let (mut slots, given) = (lock(&self.slots), data.len());
         for &at in &self.reads {
-            data.push(slots[at].value(&self.declared[at])?.into());
+            let value = data.push_mut(form(slots[at].value(&self.declared[at])?));
+            slots[at] = Slot::Ready(value.clone());
         }
         if self.writes.is_empty() {
             drop((slots, busy));
@@ -159,39 +161,13 @@ impl Variables {
         outcome
     }
 
-    pub(crate) fn always_fit(&self) -> bool {
-        self.lends
-    }
-
-    /// As [`Variables::around`], if they [`Variables::always_fit`]. `run` gets those that are read, and gives those
-    /// that are written. If it gives `None` it has done nothing, and this gives false.
-    pub(crate) fn around_on_device(
-        &self,
-        keeper: &dyn Keeper,
-        run: impl FnOnce(Vec<Kept>) -> Result<Option<Vec<Kept>>, RunError>,
-    ) -> Result<bool, SessionError> {
-        let (busy, mut slots, mut read) = (Busy::begin(), lock(&self.slots), vec![]);
-        for &at in &self.reads {
-            let kept = match &mut slots[at] {
-                Slot::OnDevice(kept) => kept.clone(),
-                slot => keeper.keep(&slot.value(&self.declared[at])?)?,
-            };
-            slots[at] = Slot::OnDevice(kept.clone());
-            read.push(kept);
-        }
-        if self.writes.is_empty() {
-            drop((slots, busy));
-            return Ok(run(read)?.is_some());
-        }
-        let Some(written) = run(read)? else { return Ok(false) };
-        self.writes.iter().zip(written).for_each(|(&at, kept)| slots[at] = Slot::OnDevice(kept));
-        Ok(true)
-    }
-
     /// Every variable, as it stands between two runs.
     pub fn values(&self) -> Result<Vec<(String, Tensor)>, SessionError> {
         let mut slots = lock(&self.slots);
-        let named = |(variable, slot): (&Declared, &mut Slot)| Ok((variable.name.to_string(), slot.value(variable)?));
+        let named = |(variable, slot): (&Declared, &mut Slot)| match slot.value(variable)?.fetched()? {
+            Datum::Tensor(tensor) => Ok((variable.name.to_string(), tensor)),
+            _ => unreachable!("a slot is given only what has been checked"),
+        };
         self.declared.iter().zip(slots.iter_mut()).map(named).collect()
     }
 

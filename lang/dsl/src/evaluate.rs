@@ -45,12 +45,10 @@ pub fn bind_inputs(graph: &Graph, inputs: &[Datum]) -> Result<Bindings, OpError>
 }
 
 fn bind_symbols(ty: &Type, datum: &Datum, bindings: &mut Bindings) {
-    if let (Type::Tensor(ty), Datum::Tensor(tensor)) = (ty, datum)
-        && ty.rank() == tensor.shape().len()
+    if let (Type::Tensor(ty), Some((_, shape))) = (ty, datum.layout())
+        && ty.rank() == shape.len()
     {
-        for (symbol, size) in
-            ty.shape.iter().zip(tensor.shape()).filter_map(|(dim, size)| Some((dim.as_symbol()?, size)))
-        {
+        for (symbol, size) in ty.shape.iter().zip(shape).filter_map(|(dim, size)| Some((dim.as_symbol()?, size))) {
             bindings.entry(symbol).or_insert(*size as i64);
         }
     }
@@ -59,14 +57,12 @@ fn bind_symbols(ty: &Type, datum: &Datum, bindings: &mut Bindings) {
 fn fits(ty: &Type, datum: &Datum, bindings: &Bindings) -> bool {
     match (ty, datum) {
         (Type::Unknown, _) | (Type::Optional(_), Datum::Optional(None)) => true,
-        (Type::Unranked(dtype), Datum::Tensor(tensor)) => *dtype == tensor.dtype(),
-        (Type::Tensor(ty), Datum::Tensor(tensor)) => {
+        (Type::Unranked(wanted), _) => datum.layout().is_some_and(|(dtype, _)| dtype == *wanted),
+        (Type::Tensor(ty), _) => datum.layout().is_some_and(|(dtype, shape)| {
             let agrees =
                 |(dim, size): (&rulec_ir::Dim, &usize)| dim.eval(bindings).is_none_or(|value| value == *size as i64);
-            ty.dtype == tensor.dtype()
-                && ty.rank() == tensor.shape().len()
-                && ty.shape.iter().zip(tensor.shape()).all(agrees)
-        }
+            ty.dtype == dtype && ty.rank() == shape.len() && ty.shape.iter().zip(shape).all(agrees)
+        }),
         (Type::Sequence(item), Datum::Sequence(items)) => items.iter().all(|datum| fits(item, datum, bindings)),
         (Type::Map(key, value), Datum::Map { keys, values }) => {
             (*key, *value) == (keys.dtype(), values.dtype())
@@ -100,11 +96,12 @@ impl<'l> Evaluator<'l> {
     }
 
     /// The results of one node, given the data of [`Node::reads`].
-    pub fn node(&mut self, node: &Node, reads: Vec<Datum>, bindings: &Bindings) -> Result<Vec<Datum>, OpError> {
+    pub fn node(&mut self, node: &Node, mut reads: Vec<Datum>, bindings: &Bindings) -> Result<Vec<Datum>, OpError> {
         if let Some(tensor) = node.as_constant() {
             return Ok(vec![tensor.clone().into()]);
         }
         rulec_ir::interrupt::check()?;
+        reads.iter_mut().try_for_each(Datum::fetch)?;
         let (operands, captures) = node.split_reads(reads.iter().cloned());
         let call = Call {
             op: node.op,

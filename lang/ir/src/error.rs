@@ -76,6 +76,9 @@ pub enum OpError {
     /// The inputs of a run are not those that the graph declares.
     #[error("{0}")]
     Argument(String),
+    /// An operand could not be fetched from its device.
+    #[error("{0}")]
+    Device(String),
     #[error("{0}")]
     Internal(String),
     #[error("the index {index} is out of range for an axis of size {size}")]
@@ -137,6 +140,7 @@ impl OpError {
             }
             OpError::Argument(_) => ErrorKind::Argument,
             OpError::IndexOutOfRange { .. } | OpError::DivisionByZero => ErrorKind::Run,
+            OpError::Device(_) => ErrorKind::Device,
             OpError::Internal(_) => ErrorKind::Internal,
             OpError::Limit(_) => ErrorKind::Limit,
             OpError::Interrupted => ErrorKind::Interrupted,

@@ -18,6 +18,7 @@ mod native;
 mod place;
 mod proof;
 mod rates;
+mod resident;
 mod tensor;
 mod types;
 
@@ -35,6 +36,7 @@ pub use info::{Info, Known};
 pub use native::{Native, native};
 pub use place::{DeviceKind, DeviceName, Place};
 pub use rates::Rates;
+pub use resident::{DeviceCopy, Resident};
 pub use tensor::{Datum, Element, Tensor};
 pub use types::{TensorType, Type};
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{DType, Dim, OpError, TensorType, Type, refuse};
+use crate::{DType, Dim, OpError, Resident, TensorType, Type, refuse};
 
 /// A Rust type with the memory layout of a [`DType`].
 pub trait Element: bytemuck::Pod + Send + Sync {
@@ -214,6 +214,8 @@ pub enum Datum {
         keys: Arc<Tensor>,
         values: Arc<Tensor>,
     },
+    /// A tensor that may lie on a device. It is never in a sequence, and a run gives one only if it is asked to.
+    Resident(Resident),
 }
 
 impl Datum {
@@ -224,10 +226,59 @@ impl Datum {
         }
     }
 
-    /// See [`Tensor::unshared`].
+    /// The dtype and the shape of a tensor, wherever it lies.
+    pub fn layout(&self) -> Option<(DType, &[usize])> {
+        match self {
+            Datum::Tensor(tensor) => Some((tensor.dtype(), tensor.shape())),
+            Datum::Resident(tensor) => Some((tensor.dtype(), tensor.shape())),
+            _ => None,
+        }
+    }
+
+    /// The shape of a tensor, wherever it lies. Anything else has no axes.
+    pub fn shape(&self) -> &[usize] {
+        self.layout().map_or(&[], |(_, shape)| shape)
+    }
+
+    /// Brings it to the host, if it is not there. An error leaves it as it was.
+    pub fn fetch(&mut self) -> Result<(), OpError> {
+        match self {
+            Datum::Resident(tensor) => {
+                *self = Tensor::from_bytes(tensor.dtype(), tensor.shape().to_vec(), tensor.fetch()?)?.into()
+            }
+            Datum::Optional(Some(item)) if matches!(**item, Datum::Resident(_)) => Arc::make_mut(item).fetch()?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The same value on the host.
+    pub fn fetched(&self) -> Result<Datum, OpError> {
+        let mut copy = self.clone();
+        copy.fetch().map(|()| copy)
+    }
+
+    /// Takes it out of any memory of a device that a caller has only lent. A tensor stays on that device.
+    pub fn make_lasting(&mut self) -> Result<(), OpError> {
+        let Datum::Resident(tensor) = self else { return self.fetch() };
+        tensor.lasting().map(|lasting| *tensor = lasting)
+    }
+
+    /// The same value, in a form that a device need be sent only once. Its elements must not change from now on.
+    pub fn into_resident(self) -> Datum {
+        match self {
+            Datum::Tensor(Tensor { dtype, shape, data: Data::Bytes(bytes) }) => {
+                Datum::Resident(Resident::on_host(dtype, shape, bytes))
+            }
+            other => other,
+        }
+    }
+
+    /// See [`Tensor::unshared`]. It leaves what is resident to [`Datum::make_lasting`].
     pub fn unshared(&self) -> Datum {
         match self {
             Datum::Tensor(tensor) => tensor.unshared().into(),
+            Datum::Resident(_) => self.clone(),
             Datum::Sequence(items) => Datum::Sequence(items.iter().map(Datum::unshared).collect()),
             Datum::Optional(item) => Datum::Optional(item.as_ref().map(|item| item.unshared().into())),
             Datum::Map { keys, values } => {
@@ -240,6 +291,9 @@ impl Datum {
     pub fn ty(&self) -> Type {
         match self {
             Datum::Tensor(tensor) => tensor.ty().into(),
+            Datum::Resident(tensor) => {
+                TensorType::new(tensor.dtype(), tensor.shape().iter().map(|&size| Dim::from(size))).into()
+            }
             Datum::Sequence(items) => Type::Sequence(Arc::new(match items.first() {
                 Some(Datum::Tensor(tensor)) => Type::Unranked(tensor.dtype()),
                 Some(map @ Datum::Map { .. }) => map.ty(),

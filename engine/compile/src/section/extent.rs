@@ -265,7 +265,7 @@ impl<'a> Extent<'a> {
             return None;
         }
         let entry = &self.state.values[&value];
-        let tensor = entry.datum.as_tensor().map(if entry.constant { Tensor::clone } else { Tensor::unshared })?;
+        let tensor = entry.tensor().as_ref().map(if entry.constant { Tensor::clone } else { Tensor::unshared })?;
         import.elements = Some(tensor.clone());
         Some(self.lowering.constant(tensor))
     }

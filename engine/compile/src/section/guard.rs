@@ -15,6 +15,13 @@ pub struct Entry {
     pub constant: bool,
 }
 
+impl Entry {
+    /// Its elements, if it is a tensor. If its device cannot give them, whatever next reads it will say so.
+    pub(super) fn tensor(&self) -> Option<Tensor> {
+        if let Ok(Datum::Tensor(tensor)) = self.datum.fetched() { Some(tensor) } else { None }
+    }
+}
+
 /// Where a run of an outline stands between two sections.
 pub struct State {
     pub values: FxHashMap<Value, Entry>,
@@ -42,7 +49,7 @@ pub struct Guard {
 impl Import {
     fn fits(&self, state: &State) -> bool {
         state.values.get(&self.source).is_some_and(|entry| {
-            entry.info == self.info && self.elements.as_ref().is_none_or(|tensor| same(tensor, &entry.datum))
+            entry.info == self.info && self.elements.as_ref().is_none_or(|tensor| same(tensor, entry))
         })
     }
 }
@@ -59,9 +66,9 @@ impl Guard {
             let input = graph.inputs.iter().find(|input| input.value == import.source && !input.name.is_empty());
             let result = || format!("the result of {}", graph[import.source.node].describe());
             let what = input.map_or_else(result, |input| format!("the input `{}`", input.name));
-            return match import.elements.as_ref().zip(entry.datum.as_tensor()) {
+            return match import.elements.as_ref().zip(entry.tensor()) {
                 Some((old, new)) if entry.info == import.info => {
-                    format!("{what} is {}, and was {}", show(new), show(old))
+                    format!("{what} is {}, and was {}", show(&new), show(old))
                 }
                 _ => format!("{what} is {}, and was {}", entry.datum.ty(), import.info.ty),
             };
@@ -90,9 +97,9 @@ impl Guard {
 }
 
 /// Weights are recognised by their address, without being read.
-fn same(tensor: &Tensor, datum: &Datum) -> bool {
-    datum.as_tensor().is_some_and(|other| {
+fn same(tensor: &Tensor, entry: &Entry) -> bool {
+    entry.tensor().is_some_and(|other| {
         let shared = !tensor.bytes().is_empty() && std::ptr::eq(&tensor.bytes()[..], &other.bytes()[..]);
-        (shared && tensor.dtype() == other.dtype() && tensor.shape() == other.shape()) || tensor == other
+        (shared && tensor.dtype() == other.dtype() && tensor.shape() == other.shape()) || *tensor == other
     })
 }

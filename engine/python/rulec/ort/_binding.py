@@ -3,6 +3,8 @@
 A run reads its inputs in place and computes into memory of its own. Only when it has succeeded, and every result fits,
 are the results copied to the bound buffers. So any buffer may be both an input and an output. If that is a language
 model's cache, with room for the new tokens, the run writes just those, where they belong.
+
+What is on a GPU stays there. A result with no buffer is handed over in the memory that it was computed in.
 """
 
 from __future__ import annotations
@@ -10,12 +12,12 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._native import ArgumentError, RunError
+from .._native import ArgumentError, GpuArray, RunError
 from . import _memory
 from ._devices import OrtDevice
 from ._elements import element_of, plain_element_of
@@ -27,8 +29,6 @@ from ._value import OrtValue, OrtValueVector, checked_value, describe
 class Bindable(Protocol):
     """What a binding asks of its session."""
 
-    @property
-    def _gpu(self) -> int | None: ...
     def get_inputs(self) -> list[NodeArg]: ...
     def get_overridable_initializers(self) -> list[NodeArg]: ...
 
@@ -37,6 +37,14 @@ class _Output(NamedTuple):
     value: OrtValue
     # Where to put a result that `value` has no room for. There is none if the caller gave the memory.
     device: OrtDevice | None
+
+    @property
+    def gpu(self) -> str | None:
+        return _memory.gpu_of(self.value._tensor()) if self.device is None else self.device._gpu
+
+
+# It takes the outputs' names, the feeds, the input of each output that is the same buffer, and each output's GPU.
+_Run: TypeAlias = Callable[[list[str], dict[str, Any], dict[str, str], list[str | None]], list[Any]]
 
 
 class SessionIOBinding:
@@ -75,7 +83,7 @@ class SessionIOBinding:
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
-        """A run waits for the device before it reads an input."""
+        """A run waits for whatever may be writing an input before it reads it."""
 
     def synchronize_outputs(self) -> None:
         """A run returns only when its outputs are written."""
@@ -85,15 +93,16 @@ class SessionIOBinding:
         return OrtValueVector(output.value for output in self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(value._on_host()) for value in self.get_outputs()]
+        outputs = [value._data for value in self.get_outputs()]
+        return [_memory.read(data) if isinstance(data, GpuArray) else copy.deepcopy(data) for data in outputs]
 
-    def _run(self, run: Callable[[list[str], dict[str, Any], dict[str, str]], list[Any]]) -> None:
+    def _run(self, run: _Run) -> None:
         if not self._outputs:
             raise Misuse("no output is bound")
-        names, feeds = list(self._outputs), {name: value._on_host() for name, value in self._inputs.items()}
-        shared = self._shared(feeds)
+        names, feeds = list(self._outputs), {name: value._data for name, value in self._inputs.items()}
+        shared, gpus = self._shared(feeds), [output.gpu for output in self._outputs.values()]
         try:
-            results = dict(zip(names, run(names, feeds, shared), strict=True))
+            results = dict(zip(names, run(names, feeds, shared, gpus), strict=True))
         except ArgumentError as error:
             raise Misuse(*error.args) from None
         except RunError as error:
@@ -102,7 +111,7 @@ class SessionIOBinding:
         for name, result in results.items():
             value, device = self._outputs[name]
             if device is None and not _fits(value, result):
-                found = f"a {describe(result)}" if isinstance(result, np.ndarray) else "not a tensor"
+                found = f"a {describe(result)}" if isinstance(result, np.ndarray | GpuArray) else "not a tensor"
                 raise Misuse(f"the output `{name}` is {found}, but is bound to a {describe(value._tensor())}")
         for name, result in results.items():
             self._deliver(name, result)
@@ -128,11 +137,8 @@ class SessionIOBinding:
         # As in ONNX Runtime, memory that an earlier run allocated is used again.
         if device is None or _fits(value, result):
             _memory.write(value._tensor(), result)
-            return
-        # A session that has fallen back on the CPU may have no GPU to put it on.
-        if self._session._gpu is not None and isinstance(result, np.ndarray) and not result.dtype.hasobject:
-            result = _memory.moved_to(device._gpu, result)
-        self._outputs[name] = _Output(OrtValue(result), device)
+        else:
+            self._outputs[name] = _Output(OrtValue(result), device)
 
 
 def _span(array: NDArray[Any]) -> tuple[int, int]:
@@ -146,7 +152,7 @@ def _value_at(device: OrtDevice, element_type: Any, shape: Sequence[int], addres
 
 
 def _fits(value: OrtValue, result: Any) -> bool:
-    if not value.is_tensor() or not isinstance(result, np.ndarray):
+    if not value.is_tensor() or not isinstance(result, np.ndarray | GpuArray):
         return False
     tensor = value._tensor()
     return tensor.shape == result.shape and element_of(tensor.dtype) == element_of(result.dtype)

@@ -30,15 +30,21 @@ class OrtDevice:
         self._vendor, self._id = map(operator.index, numbers if len(numbers) == 2 else (_NONE, *numbers))
         if self._type != _CPU and (self._type != _GPU or self._vendor not in (_NONE, _NVIDIA)):
             raise DeviceMemoryError("rulec reaches only the memory of the CPU and of NVIDIA's GPUs")
-        self._gpu = self._id if self._type == _GPU and self._memory_type == OrtDeviceMemoryType.DEFAULT else None
+        if self._type == _GPU and not 0 <= self._id < 2**32:
+            raise DeviceMemoryError(f"there is no GPU {self._id}")
+        is_on_gpu = self._type == _GPU and self._memory_type == OrtDeviceMemoryType.DEFAULT
+        self._gpu = f"cuda:{self._id}" if is_on_gpu else None
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
         name = ort_device_name.lower()
-        if name not in ("cpu", "cuda", "gpu"):
+        if name not in ("cpu", "cuda", "cuda-sim", "gpu"):
             raise DeviceMemoryError(f"rulec reaches the memory of `cpu` and `cuda`, but not of `{ort_device_name}`")
         vendor = vendor_id if vendor_id >= 0 else _NVIDIA if name == "cuda" else _NONE
-        return OrtDevice(_CPU if name == "cpu" else _GPU, OrtDeviceMemoryType.DEFAULT, vendor, device_id)
+        device = OrtDevice(_CPU if name == "cpu" else _GPU, OrtDeviceMemoryType.DEFAULT, vendor, device_id)
+        if name == "cuda-sim":
+            device._gpu = f"{name}:{device._id}"
+        return device
 
     @staticmethod
     def cpu() -> int:

@@ -3,6 +3,9 @@
 NumPy's own DLPack lacks bfloat16, the 8-bit floats and GPUs. To lend such a tensor, NumPy makes a capsule for unsigned
 integers of that width at that address, and the type and the device are then corrected in it. The capsule's deleter is
 thus NumPy's, in C, which is safe to call from any thread and while Python shuts down.
+
+On a GPU, work is queued on streams. None of rulec's is ever pending, so what it lends may be used at once. What it
+borrows may still be being written, so it waits first: for one stream if it knows which, and otherwise for the device.
 """
 
 from __future__ import annotations
@@ -14,15 +17,18 @@ from typing import Any
 
 import numpy as np
 
-from .._native import UnsupportedError
+from .._native import GpuArray, UnsupportedError
 from . import _memory
-from ._cuda import GpuArray
 from ._elements import ELEMENTS, plain_element_of
 from ._errors import Misuse
 from ._memory import Tensor
 
 _CPU, _CUDA, _PINNED = 1, 2, 3
 _READ_ONLY = 1
+# The kind of rulec's device that is DLPack's CUDA.
+_GPU_KIND = "cuda"
+# The handle of CUDA's default stream, which DLPack does not allow to be 0.
+DEFAULT_STREAM = 1
 
 
 class _Tensor(ctypes.Structure):
@@ -76,17 +82,29 @@ def _contents(capsule: object) -> _Managed | _Versioned:
     return managed
 
 
+def gpu_numbered(number: int) -> str:
+    return f"{_GPU_KIND}:{number}"
+
+
 def device_of(tensor: Tensor) -> tuple[int, int]:
-    return (_CUDA, tensor.gpu) if isinstance(tensor, GpuArray) else (_CPU, 0)
+    if not isinstance(tensor, GpuArray):
+        return _CPU, 0
+    kind, _, number = tensor.gpu.partition(":")
+    if kind != _GPU_KIND:
+        raise BufferError(f"no other framework can reach the memory of `{kind}`")
+    return _CUDA, int(number)
 
 
-def lend(tensor: Tensor, max_version: tuple[int, int] | None = None) -> Any:
-    """A capsule that shares the tensor's memory and keeps it alive."""
+def lend(tensor: Tensor, max_version: tuple[int, int] | None = None, stream: int | None = None) -> Any:
+    """A capsule that shares the tensor's memory and keeps it alive.
+
+    `stream` is the only one that will use it, and lasts as long as the memory does. With none, any may.
+    """
     element = plain_element_of(tensor.dtype)
     carried = tensor.dtype if tensor.dtype.kind == "c" else np.dtype(f"u{tensor.dtype.itemsize}")
     if isinstance(tensor, GpuArray):
         # NumPy only describes this array, and never reads it.
-        carrier = _memory.host_array_at(tensor.address, tensor.shape, carried, tensor)
+        carrier = _memory.host_array_at(tensor.address_for(stream), tensor.shape, carried, tensor)
     else:
         carrier = tensor.view(carried)
     # NumPy 1 has no such keyword. A consumer then asks again without it.
@@ -101,8 +119,18 @@ class _Loan:
     """Gives a borrowed tensor back when nothing refers to it any more."""
 
 
-def borrow(source: Any) -> Tensor:
-    """From a capsule, which it uses up, or from anything with `__dlpack__`."""
+def borrow_for_a_run(source: Any) -> Any:
+    """The same tensor, if it is on a GPU. A run waits for what its lender has queued so far, and nothing else."""
+    kind, number = source.__dlpack_device__()
+    if kind != _CUDA:
+        return source
+    gpu = _memory.opened(gpu_numbered(number))
+    gate = gpu.gate()
+    return borrow(source.__dlpack__(stream=gate), gate)
+
+
+def borrow(source: Any, stream: int | None = None) -> Tensor:
+    """From a capsule, which it uses up, or from anything with `__dlpack__`. `stream` is as for `lend`."""
     capsule = source.__dlpack__() if hasattr(source, "__dlpack__") else source
     managed, loan = _contents(capsule), _Loan()
     described = managed.tensor
@@ -111,8 +139,9 @@ def borrow(source: Any) -> Tensor:
     shape = described.shape[: described.rank]
     if described.strides and not _is_contiguous(shape, described.strides[: described.rank]):
         raise Misuse("the tensor is not contiguous, so its memory cannot be shared")
-    gpu = described.device_id if described.device_type == _CUDA else None
-    tensor = _memory.tensor_at((described.data or 0) + described.byte_offset, shape, _dtype_of(described), gpu, loan)
+    gpu = gpu_numbered(described.device_id) if described.device_type == _CUDA else None
+    address = (described.data or 0) + described.byte_offset
+    tensor = _memory.tensor_at(address, shape, _dtype_of(described), gpu, loan, stream)
     if isinstance(tensor, np.ndarray) and isinstance(managed, _Versioned) and managed.flags & _READ_ONLY:
         tensor.flags.writeable = False
     _rename(capsule, _USED_NAMES[type(managed)])

@@ -1,17 +1,18 @@
-"""A tensor's memory, on the host or on a GPU. `gpu` is None for the host."""
+"""A tensor's memory, on the host or on a GPU. `gpu` is a name such as `cuda:0`, or None for the host."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._cuda import GpuArray
-from ._errors import Misuse
+from .._native import ArgumentError, DeviceError, Gpu, GpuArray
+from ._errors import DeviceMemoryError, Misuse
 
 # Either is contiguous.
 Tensor: TypeAlias = NDArray[Any] | GpuArray
@@ -37,28 +38,55 @@ def host_array_at(address: int, shape: tuple[int, ...], dtype: np.dtype[Any], ow
     return np.asarray(_Span(address, size, owner)).view(dtype).reshape(shape) if size else np.empty(shape, dtype)
 
 
-def tensor_at(address: int, shape: Iterable[int], dtype: np.dtype[Any], gpu: int | None, owner: object) -> Tensor:
-    """The memory stays valid as long as `owner` lives. With none, that is the duty of whoever gave the address."""
+@contextlib.contextmanager
+def _as_runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except DeviceError as error:
+        raise DeviceMemoryError(*error.args) from None
+    except ArgumentError as error:
+        raise Misuse(*error.args) from None
+
+
+def opened(gpu: str) -> Gpu:
+    with _as_runtime_errors():
+        return Gpu(gpu)
+
+
+def tensor_at(
+    address: int, shape: Iterable[int], dtype: np.dtype[Any], gpu: str | None, owner: object, stream: int | None = None
+) -> Tensor:
+    """The memory stays valid as long as `owner` lives. With none, that is the duty of whoever gave the address.
+
+    On a GPU, `stream` is the only one that may have work on it. With none, each use waits for the whole device.
+    """
     address, sizes = operator.index(address), checked_shape(shape)
-    if address <= 0 and 0 not in sizes:
+    if not 0 < address < 2**64 and 0 not in sizes:
         raise Misuse(f"{address} is not the address of a buffer")
-    return host_array_at(address, sizes, dtype, owner) if gpu is None else GpuArray(gpu, address, sizes, dtype, owner)
-
-
-def moved_to(gpu: int | None, array: NDArray[Any]) -> Tensor:
     if gpu is None:
-        return array
-    copy = GpuArray.empty(gpu, array.shape, array.dtype)
-    copy.write(array)
+        return host_array_at(address, sizes, dtype, owner)
+    with _as_runtime_errors():
+        return Gpu(gpu).borrow(max(address, 0), sizes, dtype, owner, stream)
+
+
+def empty(gpu: str | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
+    with _as_runtime_errors():
+        return np.zeros(shape, dtype) if gpu is None else Gpu(gpu).empty(shape, dtype)
+
+
+def copied_to(gpu: str | None, tensor: Tensor) -> Tensor:
+    copy = empty(gpu, tensor.shape, tensor.dtype)
+    write(copy, tensor)
     return copy
 
 
-def gpu_of(tensor: Tensor) -> int | None:
+def gpu_of(tensor: Tensor) -> str | None:
     return tensor.gpu if isinstance(tensor, GpuArray) else None
 
 
 def address_of(tensor: Tensor) -> int:
-    return tensor.address if isinstance(tensor, GpuArray) else tensor.ctypes.data
+    """Whoever has it may use it on any stream."""
+    return tensor.address_for(None) if isinstance(tensor, GpuArray) else tensor.ctypes.data
 
 
 def is_writable(tensor: Tensor) -> bool:
@@ -67,12 +95,16 @@ def is_writable(tensor: Tensor) -> bool:
 
 def read(tensor: Tensor) -> NDArray[Any]:
     """The tensor itself, if it is on the host."""
-    return tensor.read() if isinstance(tensor, GpuArray) else tensor
+    if not isinstance(tensor, GpuArray):
+        return tensor
+    with _as_runtime_errors():
+        return tensor.read()
 
 
-def write(tensor: Tensor, array: NDArray[Any]) -> None:
-    """`array` has as many elements, of the same dtype."""
-    if isinstance(tensor, GpuArray):
-        tensor.write(array)
-    else:
-        np.copyto(tensor, array.reshape(tensor.shape))
+def write(tensor: Tensor, source: Tensor) -> None:
+    """`source` has as many elements, of the same dtype."""
+    if not isinstance(tensor, GpuArray):
+        np.copyto(tensor, read(source).reshape(tensor.shape))
+        return
+    with _as_runtime_errors():
+        tensor.write(source)

@@ -38,11 +38,12 @@ class Profile:
         names: Sequence[str] | None,
         feeds: dict[str, Any],
         options: object,
+        gpus: Sequence[str | None] = (),
     ) -> list[Any]:
         """A `Node` is a kernel, which may do the work of many nodes. Each is drawn where the one before it ends."""
         timings: list[tuple[str, int, int, int]] = []
         start = at = time.perf_counter_ns()
-        outputs = session.run(names, feeds, options, timings)
+        outputs = session.run(names, feeds, options, timings, gpus)
         whole = time.perf_counter_ns() - start
         for number, (label, duration, flops, size) in enumerate(timings):
             op = label.partition(" ")[0]

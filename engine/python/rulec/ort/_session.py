@@ -133,11 +133,15 @@ class InferenceSession:
                 return self._native.run(names, feeds, run_options)
             return self._profile.run(self._native, self._provider.name, names, feeds, run_options)
         except DeviceError as error:
-            if self._gpu is None or not self._enable_fallback or _effects.needs_gpu(self._sess_options):
-                raise
-            warn(f"the provider {CUDA} failed: {error}; falling back on {CPU}")
-        self.set_providers([CPU])
+            self._fall_back(error)
         return InferenceSession.run(self, names, feeds, run_options)
+
+    def _fall_back(self, error: DeviceError) -> None:
+        """Moves to the CPU after a run has failed, or else raises the error."""
+        if self._gpu is None or not self._enable_fallback or _effects.needs_gpu(self._sess_options):
+            raise error
+        warn(f"the provider {CUDA} failed: {error}; falling back on {CPU}")
+        self.set_providers([CPU])
 
     def run_with_ort_values(
         self,
@@ -145,7 +149,8 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        feeds = {name: checked_value(value)._on_host() for name, value in input_dict_ort_values.items()}
+        """It reads the inputs where they lie. The outputs are on the host; a binding can leave them on a GPU."""
+        feeds = {name: checked_value(value)._data for name, value in input_dict_ort_values.items()}
         # Not `self.run`: a subclass may well define that by one of these.
         return [OrtValue(output) for output in InferenceSession.run(self, output_names, feeds, run_options)]
 
@@ -159,7 +164,12 @@ class InferenceSession:
         binding._run(functools.partial(self._run_bound, run_options))
 
     def _run_bound(
-        self, run_options: RunOptions | None, names: list[str], feeds: dict[str, Any], shared: dict[str, str]
+        self,
+        run_options: RunOptions | None,
+        names: list[str],
+        feeds: dict[str, Any],
+        shared: dict[str, str],
+        gpus: list[str | None],
     ) -> list[Any]:
         """`shared` has the input of each output that is the same buffer. One that is written in place gives None."""
         if shared and self._profile is None:
@@ -167,6 +177,14 @@ class InferenceSession:
             lent = [(input_name, name, feeds[input_name]) for name, input_name in shared.items()]
             if (results := self._native.run_lent(names, others, lent, run_options)) is not None:
                 return results
+        # A session that has fallen back on the CPU may have no GPU to put them on.
+        if any(gpus) and self._running["device"].startswith("cuda"):
+            try:
+                if self._profile is None:
+                    return self._native.run(names, feeds, run_options, None, gpus)
+                return self._profile.run(self._native, self._provider.name, names, feeds, run_options, gpus)
+            except DeviceError as error:
+                self._fall_back(error)
         return InferenceSession.run(self, names, feeds, run_options)
 
     def run_with_ortvaluevector(
@@ -300,11 +318,11 @@ class InferenceSession:
         return [_providers.ep_device(self._gpu) for _ in self.get_inputs()]
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        """Where it is cheapest to have each input, which for any provider is the host."""
-        return [memory_info(None) for _ in self.get_inputs()]
+        """Where it is cheapest to have each input."""
+        return [memory_info(self._gpu) for _ in self.get_inputs()]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [memory_info(None) for _ in self.get_outputs()]
+        return [memory_info(self._gpu) for _ in self.get_outputs()]
 
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
         """Neither provider has any."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._native import GpuArray
 from . import _dlpack, _memory
-from ._cuda import GpuArray
 from ._devices import OrtDevice, OrtMemoryInfo
 from ._elements import element_of, plain_element_of
 from ._errors import Misuse
@@ -35,7 +35,8 @@ class OrtValue:
             raise Misuse(f"a value is made from a NumPy array, not from a {type(numpy_obj).__name__}")
         gpu = OrtDevice.make(device_type, device_id, vendor_id)._gpu
         element = element_of(numpy_obj.dtype) if gpu is None else plain_element_of(numpy_obj.dtype)
-        return cls(_memory.moved_to(gpu, np.asarray(numpy_obj, element.dtype, order="C")))
+        array = np.asarray(numpy_obj, element.dtype, order="C")
+        return cls(array if gpu is None else _memory.copied_to(gpu, array))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: NDArray[Any], /, onnx_element_type: int) -> OrtValue:
@@ -57,8 +58,7 @@ class OrtValue:
     ) -> OrtValue:
         """`element_type` is NumPy's, or ONNX's number for it. The elements are not set."""
         gpu = (memory_info._device() if memory_info else OrtDevice.make(device_type, device_id, vendor_id))._gpu
-        sizes, dtype = _memory.checked_shape(shape), plain_element_of(element_type).dtype
-        return cls(np.zeros(sizes, dtype) if gpu is None else GpuArray.empty(gpu, sizes, dtype))
+        return cls(_memory.empty(gpu, _memory.checked_shape(shape), plain_element_of(element_type).dtype))
 
     @classmethod
     def from_dlpack(cls, data: Any, /, is_bool_tensor: bool = False) -> OrtValue:
@@ -99,7 +99,7 @@ class OrtValue:
         return self._tensor().nbytes
 
     def device_name(self) -> str:
-        return "cuda" if isinstance(self._data, GpuArray) else "cpu"
+        return self._data.gpu.partition(":")[0] if isinstance(self._data, GpuArray) else "cpu"
 
     def data_ptr(self) -> int:
         plain_element_of(self._tensor().dtype)
@@ -113,8 +113,8 @@ class OrtValue:
         """Overwrites the elements with as many others of the same type."""
         if not isinstance(data, np.ndarray | OrtValue):
             raise TypeError(f"a value is updated from a NumPy array or an OrtValue, not from a {type(data).__name__}")
-        target, source = self._writable(), data.numpy() if isinstance(data, OrtValue) else data
-        if element_of(source.dtype) != element_of(target.dtype) or source.size != math.prod(target.shape):
+        target, source = self._writable(), data._tensor() if isinstance(data, OrtValue) else data
+        if element_of(source.dtype) != element_of(target.dtype) or math.prod(source.shape) != math.prod(target.shape):
             raise Misuse(f"a {describe(target)} cannot be updated from a {describe(source)}")
         _memory.write(target, source)
 
@@ -134,8 +134,9 @@ class OrtValue:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError("the value is on another device than the one that was asked for")
         if copy:
-            tensor = _memory.moved_to(_memory.gpu_of(tensor), _memory.read(tensor).copy())
-        return _dlpack.lend(tensor, max_version)
+            tensor = _memory.copied_to(_memory.gpu_of(tensor), tensor)
+        # Any other stream may be gone by the time that rulec would wait for it.
+        return _dlpack.lend(tensor, max_version, _dlpack.DEFAULT_STREAM if stream == _dlpack.DEFAULT_STREAM else None)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.device_of(self._tensor())
@@ -160,9 +161,10 @@ class OrtValue:
             raise Misuse("the value's array is read-only")
         return self._tensor()
 
-    def _on_host(self) -> Any:
-        """As a run takes it."""
-        return self._data.read() if isinstance(self._data, GpuArray) else self._data
+
+def as_input(value: Any) -> Any:
+    """What a run takes for a value or another framework's tensor. `_native` calls it."""
+    return value._data if isinstance(value, OrtValue) else _dlpack.borrow_for_a_run(value)
 
 
 def describe(tensor: Tensor) -> str:

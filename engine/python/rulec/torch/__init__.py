@@ -12,6 +12,7 @@ Dynamo's graph goes through AOTAutograd, which gives ATen ops with no side effec
 | `_graph` | Puts those together as one function, and logs what is left to PyTorch. |
 | `_part` | Runs a part, and compiles it again when a weight has changed. |
 | `_tensors` | Tensors as arrays and back, without copies. |
+| `_cuda` | The same for tensors on a GPU. |
 """
 
 from __future__ import annotations

@@ -91,7 +91,7 @@ def call_of(node: fx.Node, sizes: Sizes) -> Call:
         raise InexpressibleError("it is not an op of ATen")
     results = results if isinstance(results, list | tuple) else [results]
     if not results or not all(map(is_plain, results)):
-        raise InexpressibleError("a result is not a dense tensor on the CPU, of a dtype that rulec has")
+        raise InexpressibleError("a result is not a dense tensor, of a dtype and on a device that rulec has")
     if not is_view(node) and not all(map(is_whole, results)) and _shows_strides(node):
         raise InexpressibleError("a result has gaps in its memory")
     return _Speller(op, node, sizes, results[0].dtype).call
@@ -110,7 +110,7 @@ class _Speller:
         operands = self._sort_arguments(node, result)
         values = [traced(argument) for name, argument in operands if argument is not None and name != "condition"]
         if any(isinstance(value, complex | None) or torch.is_tensor(value) != is_plain(value) for value in values):
-            raise InexpressibleError("an operand is not a dense tensor on the CPU, of a dtype that rulec has")
+            raise InexpressibleError("an operand is not a dense tensor, of a dtype and on a device that rulec has")
         common = _promoted(op, values, result)
         if common is not None and result not in (common, torch.bool):
             self.call.narrowed = result

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .. import ArgumentError, InternalError, LimitError, ModelError, RunError, UnsupportedError
+from .. import ArgumentError, DeviceError, InternalError, LimitError, ModelError, RunError, UnsupportedError
 from ._calls import Call, call_of
 from ._part import Part
 from ._partition import Partition, does_work
@@ -33,7 +33,7 @@ class CompiledGraph:
     def __call__(self, arguments: list[Any]) -> Any:
         try:
             return self._run(*arguments)
-        except (ModelError, UnsupportedError, InternalError) as error:
+        except (ModelError, UnsupportedError, InternalError, DeviceError) as error:
             failure, self._run = str(error), self._eager
         except (RunError, ArgumentError, LimitError) as error:
             failure = str(error)

@@ -4,7 +4,8 @@ Dynamo hands over the weights at each call, as it does any input, and one graph 
 part keeps a *program* for each set of addresses at which it has met them. Before a program runs, its `Watch` makes sure
 that the bytes there are those that it was compiled from.
 
-Compiling pays only if many calls follow. A weight that keeps changing is *thawed*: it becomes an input.
+Compiling pays only if many calls follow. A weight that keeps changing is *thawed*: it becomes an input. One on a
+GPU is an input from the start, as nothing there tells of a write.
 """
 
 from __future__ import annotations
@@ -24,12 +25,13 @@ import torch
 from torch import fx
 
 from .. import InferenceSession
-from .._native import Watch
+from .._native import GpuArray, Watch
 from ._calls import Call, traced
+from ._cuda import from_gpu_array, gpu_of, to_gpu_array
 from ._partition import Stage
 from ._sessions import Sessions, scratch_folder
 from ._sizes import Sizes
-from ._tensors import from_array, inverse, is_plain, permutation_of, span_of, to_array
+from ._tensors import Order, from_array, inverse, is_plain, permutation_of, span_of, to_array
 from ._text import WEIGHTS_FILE, GraphText
 
 log = logging.getLogger("rulec.torch")
@@ -58,11 +60,15 @@ class _Program:
 def _can_freeze(tensor: Any) -> bool:
     """Dynamo's guards then fix which bytes an address stands for."""
     is_fixed = is_plain(tensor) and all(isinstance(size, int) for size in [*tensor.shape, *tensor.stride()])
-    return is_fixed and tensor.numel() > 0
+    return is_fixed and tensor.numel() > 0 and not tensor.is_cuda
 
 
 def _empty_of_size(size: int) -> np.ndarray[Any, Any]:
     return np.empty((0, size), np.bool_)
+
+
+def _from_either(array: Any, axes: Order | None) -> torch.Tensor:
+    return from_gpu_array(array, axes) if isinstance(array, GpuArray) else from_array(array, axes)
 
 
 class Part:
@@ -74,6 +80,9 @@ class Part:
         self._sizes, self._sessions = sizes, sessions
         orders = [permutation_of(traced(node)) for node in stage.outputs]
         self._output_axes = [order and inverse(order) for order in orders]
+        self._output_gpus = [gpu_of(traced(node)) for node in stage.outputs]
+        # It runs on the first GPU that any of its tensors is on.
+        self._gpu = next(filter(None, [gpu_of(traced(node)) for node in [*self._inputs, *stage.nodes]]), None)
 
         self._frozen = [at for at, node in enumerate(self._inputs) if node in weights and _can_freeze(traced(node))]
         self._programs: dict[_Addresses, _Program] = {}
@@ -87,8 +96,11 @@ class Part:
             with self._compiling:
                 program = self._renew(values)
         program.calls += 1
-        arrays = program.session.run(None, {name: convert(values[at]) for name, at, convert in program.feeds})
-        return list(map(from_array, arrays, self._output_axes))
+        feeds = {name: convert(values[at]) for name, at, convert in program.feeds}
+        if self._gpu is None:
+            return list(map(from_array, program.session.run(None, feeds), self._output_axes))
+        arrays = program.session._native.run(None, feeds, None, None, self._output_gpus)
+        return list(map(_from_either, arrays, self._output_axes))
 
     def _addresses(self, values: Sequence[Any]) -> _Addresses:
         return tuple([values[at].data_ptr() for at in self._frozen])
@@ -134,7 +146,7 @@ class Part:
                 text.add_call(node, call)
             source = text.finish(self._outputs)
             log.debug("%s", source)
-            session = self._sessions.open(folder, source)
+            session = self._sessions.open(folder, source, self._gpu)
         drop = partial(self._drop, self._addresses(values))
         return _Program(session, feeds, watch, [weakref.ref(weight.untyped_storage(), drop) for weight in weights])
 
@@ -149,8 +161,8 @@ class Part:
             if node in reads and not torch.is_tensor(traced(node)):
                 feeds.append((text.add_input(node), at, np.asarray))
             elif node in reads and at not in frozen:
-                order = permutation_of(traced(node))
-                feeds.append((text.add_input(node, order), at, partial(to_array, order=order)))
+                order, convert = permutation_of(traced(node)), to_gpu_array if traced(node).is_cuda else to_array
+                feeds.append((text.add_input(node, order), at, partial(convert, order=order)))
         return feeds
 
 

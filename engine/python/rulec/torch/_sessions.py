@@ -32,8 +32,8 @@ class Sessions:
                 _open(folder, "graph(x: f32[1]) { x }", {**options, "device": "reference"})
         self._options = {**options, "verify": False}
 
-    def open(self, folder: Path, text: str) -> InferenceSession:
-        return _open(folder, text, {"threads": torch.get_num_threads(), **self._options})
+    def open(self, folder: Path, text: str, gpu: str | None) -> InferenceSession:
+        return _open(folder, text, {"threads": torch.get_num_threads(), "device": gpu, **self._options})
 
     def refusals(self, calls: Mapping[fx.Node, Call], sizes: Sizes) -> dict[fx.Node, str]:
         """The calls that are not to be compiled, and why. Equal ones are tried once."""

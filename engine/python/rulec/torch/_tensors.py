@@ -30,12 +30,14 @@ _DTYPES: dict[torch.dtype, tuple[str, str]] = {
 }
 DTYPE_NAMES = {dtype: name for dtype, (name, _) in _DTYPES.items()}
 _TYPE_STRINGS = {dtype: np.dtype(code).str for dtype, (_, code) in _DTYPES.items()}
+# A build for AMD's GPUs calls those `cuda` too.
+_DEVICES = ("cpu",) if torch.version.hip else ("cpu", "cuda")
 
 
 def is_plain(value: Any) -> bool:
     """Whether it is a tensor that rulec can hold."""
     is_tensor = isinstance(value, torch.Tensor)
-    return is_tensor and value.dtype in _DTYPES and value.device.type == "cpu" and value.layout == torch.strided
+    return is_tensor and value.dtype in _DTYPES and value.device.type in _DEVICES and value.layout == torch.strided
 
 
 def typical(size: int | torch.SymInt) -> int:

@@ -88,6 +88,7 @@ fn out_folders(out: &Path, data: &[PathBuf]) -> Result<Vec<PathBuf>, Error> {
 fn summary(datum: &Datum) -> String {
     match datum {
         Datum::Tensor(tensor) => format!("{}{}", tensor.ty(), contents(tensor).unwrap_or_default()),
+        Datum::Resident(_) => datum.ty().to_string(),
         Datum::Sequence(items) => format!("a sequence of {}", items.len()),
         Datum::Map { keys, .. } => format!("a map of {}", keys.len()),
         Datum::Optional(item) => item.as_deref().map_or("none".into(), summary),

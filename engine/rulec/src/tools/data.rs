@@ -37,7 +37,7 @@ impl<'a> DataSet<'a> {
         let copied = |step: &Step<'a>| Ok::<_, Error>((step.before.try_clone()?, step.feeds.clone()));
         let (mut step, start) = (self.step.as_ref().map(copied).transpose()?, Instant::now());
         match &mut step {
-            Some((stream, feeds)) => stream.run_profiled(feeds.drain(..), || false, profile)?,
+            Some((stream, feeds)) => stream.run_profiled(feeds.drain(..), &[], || false, profile)?,
             None => self.run(session, profile)?,
         };
         Ok(start.elapsed())

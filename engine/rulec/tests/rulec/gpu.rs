@@ -74,6 +74,29 @@ fn a_graph_that_cannot_be_made_falls_back_on_launches_and_other_failures_are_nam
 }
 
 #[test]
+fn any_call_may_fail_while_a_variable_stays_on_the_gpu_between_sections() {
+    let workspace = with_driver();
+    let model = r#"use onnx
+    graph(x: f32[4], flag: bool[]) {
+        let v = tf.InitializeVariable(tf.VarHandleOp(shared_name = "v", dtype = f32, shape = [4]), seeded(f32, [4], 1))
+        let sum = x + tf.ReadVariableOp(v)
+        let done = tf.AssignVariableOp(v, sum)
+        If(flag, then_branch = graph() { Neg(sum) }, else_branch = graph() { Abs(sum) })
+    }"#;
+    workspace.write("model.graph", model);
+    let usual = calls(&workspace, &[]);
+    // The variable is sent once, and `sum` never leaves the GPU.
+    assert_eq!(count(&usual, "cuMemcpyHtoD"), count(&usual, "cuMemcpyDtoH") + 1, "{usual:?}");
+    let first_fetch = usual.iter().position(|call| call.starts_with("cuMemcpyDtoH")).unwrap();
+    let opening = usual.iter().position(|call| call.starts_with("cuStreamCreate")).unwrap();
+    for number in opening + 1..=first_fetch + 2 {
+        let (status, log) = bench(&workspace, &[("MOCK_FAIL", &number.to_string())]);
+        assert_eq!(status, Some(1), "call {number}:\n{log}");
+        assert_mentions(&log, &["failed with CUDA_ERROR_MOCK"]);
+    }
+}
+
+#[test]
 fn extraction_gives_more_traffic_for_a_launch_on_a_gpu() {
     let rules = "use onnx
 rounding rule negate_once { Neg(a) + Neg(b) => Neg(a + b) }

@@ -19,6 +19,8 @@ mod lsp;
 mod plugin;
 mod quantize;
 #[cfg(feature = "llvm")]
+mod residents;
+#[cfg(feature = "llvm")]
 mod session;
 mod variables;
 mod watch;

@@ -3,6 +3,9 @@
 //
 // MOCK_FAIL=N fails the Nth call that can fail. MOCK_VERSION, MOCK_DEVICES and MOCK_CAPABILITY describe the machine.
 // It has none of the functions that capture a stream, which another thread could spoil.
+//
+// A test may stand in for another framework: `mock_use` queues work of its own on some memory, which rulec must then wait
+// for. `mock_copied` has the bytes that have gone up, down and from one place on the device to another.
 
 #include <stdint.h>
 #include <stdio.h>
@@ -17,7 +20,7 @@ typedef struct Object {
     // For a function, its parameters, its threads and the shared memory that it may have. For a graph, its nodes that
     // wait for no other.
     size_t size, threads, shared;
-    // A function's module, and a node's function.
+    // A function's module, and a node's function. For memory, the stream of work that is not rulec's.
     struct Object *other;
     int busy, launched;
 } Object;
@@ -25,6 +28,9 @@ typedef struct Object {
 static Object objects[4096], *end = objects;
 static int started, retained, calls, context;
 static _Thread_local int depth;
+size_t mock_copied[3];
+
+#define DEFAULT_STREAM ((Object *)1)
 
 #define REQUIRE(condition) ((condition) ? (void)0 : (fprintf(stderr, "%s needs %s\n", __func__, #condition), _Exit(70)))
 #define MAY_FAIL if (fprintf(stderr, "%s\n", __func__), ++calls == setting("MOCK_FAIL", 0)) return 700
@@ -55,6 +61,23 @@ static Object *holder(enum Kind kind, uint64_t address, size_t size) {
         if (at->kind == kind && address >= (uint64_t)at->bytes && address + size <= (uint64_t)at->bytes + at->size)
             return at;
     return NULL;
+}
+
+// Memory that no other framework has work on.
+static int is_ready(uint64_t address, size_t size) {
+    Object *memory = holder(MEMORY, address, size);
+    return memory && !memory->other;
+}
+
+void mock_use(uint64_t address, Object *stream) {
+    REQUIRE(holder(MEMORY, address, 1) && (stream == DEFAULT_STREAM || is(stream, STREAM)));
+    holder(MEMORY, address, 1)->other = stream;
+}
+
+// With none, of every stream.
+static void end_work(Object *stream) {
+    for (Object *at = objects; at < end; at++)
+        if (at->kind == MEMORY && (!stream || at->other == stream)) at->other = NULL;
 }
 
 __attribute__((destructor)) static void finish(void) {
@@ -100,7 +123,12 @@ int cuMemAlloc_v2(uint64_t *address, size_t size) {
     return *address = (uint64_t)memory->bytes, 0;
 }
 
-int cuMemFree_v2(uint64_t address) { return destroy(holder(MEMORY, address, 1), MEMORY); }
+int cuMemFree_v2(uint64_t address) { REQUIRE(is_ready(address, 1)); return destroy(holder(MEMORY, address, 1), MEMORY); }
+
+int cuPointerGetAttribute(int *ordinal, int attribute, uint64_t address) {
+    REQUIRE(attribute == 9);
+    return *ordinal = 0, !holder(MEMORY, address, 1);
+}
 
 int cuMemHostAlloc(void **start, size_t size, unsigned flags) {
     IN_CONTEXT;
@@ -146,37 +174,32 @@ int cuStreamDestroy_v2(Object *stream) { return destroy(stream, STREAM); }
 
 int cuStreamSynchronize(Object *stream) {
     IN_CONTEXT;
-    REQUIRE(is(stream, STREAM));
-    stream->busy = 0;
+    REQUIRE(stream == DEFAULT_STREAM || is(stream, STREAM));
+    if (stream != DEFAULT_STREAM) stream->busy = 0;
+    end_work(stream);
     MAY_FAIL;
     return 0;
 }
 
-#define TOUCHES(address, size) IN_CONTEXT; REQUIRE(is(stream, STREAM) && size > 0 && holder(MEMORY, address, size)); MAY_FAIL; stream->busy = 1
+#define TOUCHES(address, size) IN_CONTEXT; REQUIRE(is(stream, STREAM) && size > 0 && is_ready(address, size)); MAY_FAIL; stream->busy = 1
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, Object *stream) {
     TOUCHES(to, size);
-    return memcpy((void *)to, from, size), 0;
+    return mock_copied[0] += size, memcpy((void *)to, from, size), 0;
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, Object *stream) {
     TOUCHES(from, size);
-    return memcpy(to, (void *)from, size), 0;
+    return mock_copied[1] += size, memcpy(to, (void *)from, size), 0;
 }
 
-#define TOUCHES_NOW(address, size) IN_CONTEXT; REQUIRE(size > 0 && holder(MEMORY, address, size)); MAY_FAIL
-
-int cuCtxSynchronize(void) { IN_CONTEXT; MAY_FAIL; return 0; }
-
-int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size) {
-    TOUCHES_NOW(to, size);
-    return memcpy((void *)to, from, size), 0;
+int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Object *stream) {
+    REQUIRE(is_ready(from, size) && (to + size <= from || from + size <= to));
+    TOUCHES(to, size);
+    return mock_copied[2] += size, memcpy((void *)to, (void *)from, size), 0;
 }
 
-int cuMemcpyDtoH_v2(void *to, uint64_t from, size_t size) {
-    TOUCHES_NOW(from, size);
-    return memcpy(to, (void *)from, size), 0;
-}
+int cuCtxSynchronize(void) { IN_CONTEXT; end_work(NULL); MAY_FAIL; return 0; }
 
 int cuMemsetD8Async(uint64_t to, unsigned char byte, size_t size, Object *stream) {
     TOUCHES(to, size);
@@ -199,7 +222,7 @@ static void check(const Launch *launch) {
     function->other->launched = 1;
     // What is too large for a size is an address.
     for (size_t n = 0; n < function->size; n++)
-        REQUIRE(*launch->parameters[n] >> 32 == 0 || holder(MEMORY, *launch->parameters[n], 0));
+        REQUIRE(*launch->parameters[n] >> 32 == 0 || is_ready(*launch->parameters[n], 0));
 }
 
 int cuLaunchKernel(Object *function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,

@@ -1,5 +1,6 @@
 //! The example plug-in, with a fault in each of its calls in turn.
 
+use crate::residents::on_a_plugin;
 use crate::workspace::{Workspace, assert_mentions};
 
 const RUN: &str = "run m.graph --plugin faulty.so --rules acme.rules --no-verify --seed 1 --out out";
@@ -18,17 +19,14 @@ fn agrees(workspace: &Workspace, wanted: &[f64]) -> bool {
     found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1e-5)
 }
 
-#[test]
-fn any_call_may_fail() {
-    let workspace = Workspace::with(&[]);
-    workspace.output_of("sh -e $ROOT/spec-tests/commands/devices/plugin.sh");
-    let (wanted, text) = (workspace.floats("wanted/output_0.pb"), attempt(&workspace, "", RUN).1);
+fn fail_each_call(workspace: &Workspace) {
+    let (wanted, text) = (workspace.floats("wanted/output_0.pb"), attempt(workspace, "", RUN).1);
     let calls: usize = text.lines().find_map(|line| line.strip_suffix(" calls, 0 leaked")?.parse().ok()).unwrap();
     let mut failures = 0;
     for call in 1..=calls {
         // A node that the plug-in declines runs elsewhere.
-        match attempt(&workspace, &call.to_string(), RUN) {
-            (true, _) => assert!(agrees(&workspace, &wanted), "call {call}"),
+        match attempt(workspace, &call.to_string(), RUN) {
+            (true, _) => assert!(agrees(workspace, &wanted), "call {call}"),
             (false, text) => {
                 assert_mentions(&text, &["`acme`", "a planted fault"]);
                 failures += 1;
@@ -36,4 +34,16 @@ fn any_call_may_fail() {
         }
     }
     assert!(failures > 20, "{failures} of {calls}");
+}
+
+#[test]
+fn any_call_may_fail() {
+    let workspace = Workspace::with(&[]);
+    workspace.output_of("sh -e $ROOT/spec-tests/commands/devices/plugin.sh");
+    fail_each_call(&workspace);
+
+    // Here a variable is sent by itself, and the outputs are fetched after the run.
+    workspace.write("m.graph", on_a_plugin());
+    workspace.succeeds("run m.graph --device reference --rules acme.rules --no-verify --seed 1 --out wanted");
+    fail_each_call(&workspace);
 }

@@ -8,7 +8,7 @@ use rulec_codegen::gpu::Architecture;
 use rulec_codegen::{Grids, Kernels};
 use rulec_ir::refuse;
 
-use super::driver::{Call, Driver, Parameter, Span};
+use super::driver::{Call, Driver, Parameter, Span, Users};
 use super::libcuda::{self, Api, Handle, KernelNode, Status};
 use crate::{RunError, Traffic, lock};
 
@@ -97,6 +97,7 @@ unsafe impl Sync for Kernel {}
 pub struct Cuda {
     api: &'static Api,
     context: Arc<Context>,
+    ordinal: u32,
     architecture: Architecture,
 }
 
@@ -140,7 +141,7 @@ impl Cuda {
             let (device, architecture) = examine(api, ordinal)?;
             // SAFETY: the device exists.
             unsafe { cuda!(api, cuDevicePrimaryCtxRetain(&mut handle, device))? };
-            Ok(Cuda { api, context: Context { api, device, handle }.into(), architecture })
+            Ok(Cuda { api, context: Context { api, device, handle }.into(), ordinal, architecture })
         };
         open().map_err(|error: RunError| {
             RunError::Device(format!("the `cuda` device is not available: {error}\n{ADVICE}"))
@@ -279,6 +280,22 @@ impl Driver for Cuda {
         })
     }
 
+    fn handle(stream: &Self::Stream) -> u64 {
+        stream.handle as u64
+    }
+
+    /// It asks about both ends, as memory that is mapped piece by piece is not one allocation.
+    fn has(&self, span: Span) -> bool {
+        let is_here = |address: u64| {
+            let (mut ordinal, attribute): (c_int, _) = (-1, libcuda::POINTER_DEVICE_ORDINAL);
+            // SAFETY: this attribute is an int, and the driver refuses an address that it does not know.
+            let ask =
+                || unsafe { cuda!(self.api, cuPointerGetAttribute((&raw mut ordinal).cast(), attribute, address)) };
+            self.context.enter(ask).is_ok() && ordinal == self.ordinal as c_int
+        };
+        is_here(span.address) && is_here(span.end() - 1)
+    }
+
     unsafe fn upload(&self, stream: &Self::Stream, to: Span, from: *const u8) -> Result<(), RunError> {
         // SAFETY: the caller vouches for the bytes.
         self.context
@@ -290,6 +307,12 @@ impl Driver for Cuda {
         self.context.enter(|| unsafe {
             cuda!(self.api, cuMemcpyDtoHAsync_v2(to.cast(), from.address, from.size, stream.handle))
         })
+    }
+
+    fn copy(&self, stream: &Self::Stream, to: Span, from: u64) -> Result<(), RunError> {
+        // SAFETY: the stream is live, and only the device's memory is touched.
+        self.context
+            .enter(|| unsafe { cuda!(self.api, cuMemcpyDtoDAsync_v2(to.address, from, to.size, stream.handle)) })
     }
 
     fn clear(&self, stream: &Self::Stream, span: Span) -> Result<(), RunError> {
@@ -336,5 +359,15 @@ impl Driver for Cuda {
     fn synchronize(&self, stream: &Self::Stream) -> Result<(), RunError> {
         // SAFETY: the stream is live.
         self.context.enter(|| unsafe { cuda!(self.api, cuStreamSynchronize(stream.handle)) })
+    }
+
+    fn wait_for(&self, users: Users) -> Result<(), RunError> {
+        match users {
+            Users::Nobody => Ok(()),
+            // SAFETY: whoever named the stream keeps it alive.
+            Users::Stream(at) => self.context.enter(|| unsafe { cuda!(self.api, cuStreamSynchronize(at as Handle)) }),
+            // SAFETY: the context is current.
+            Users::Anyone => self.context.enter(|| unsafe { cuda!(self.api, cuCtxSynchronize()) }),
+        }
     }
 }

@@ -18,6 +18,25 @@ impl Span {
     }
 }
 
+/// Who besides rulec may have queued work on some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Users {
+    Nobody,
+    /// By its handle, in which 1 is the legacy default stream.
+    Stream(u64),
+    Anyone,
+}
+
+impl Users {
+    pub(super) fn and(self, others: Users) -> Users {
+        match (self, others) {
+            (Users::Nobody, users) | (users, Users::Nobody) => users,
+            _ if self == others => self,
+            _ => Users::Anyone,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Parameter {
     Integer(i64),
@@ -69,6 +88,12 @@ pub trait Driver: Send + Sync + 'static {
 
     fn stream(&self) -> Result<Self::Stream, RunError>;
 
+    /// As other frameworks know it.
+    fn handle(stream: &Self::Stream) -> u64;
+
+    /// Whether these bytes are of its memory, as far as it can tell. There are some.
+    fn has(&self, span: Span) -> bool;
+
     /// Queues a copy.
     ///
     /// # Safety
@@ -80,6 +105,9 @@ pub trait Driver: Send + Sync + 'static {
     /// # Safety
     /// `to` has room for the bytes, and nothing else uses it until the stream has been waited for.
     unsafe fn download(&self, stream: &Self::Stream, from: Span, to: *mut u8) -> Result<(), RunError>;
+
+    /// Queues a copy within its memory. The two sides do not overlap.
+    fn copy(&self, stream: &Self::Stream, to: Span, from: u64) -> Result<(), RunError>;
 
     /// Queues a fill with zeros.
     fn clear(&self, stream: &Self::Stream, span: Span) -> Result<(), RunError>;
@@ -104,4 +132,7 @@ pub trait Driver: Send + Sync + 'static {
     fn replay(&self, stream: &Self::Stream, recording: &Self::Recording) -> Result<(), RunError>;
 
     fn synchronize(&self, stream: &Self::Stream) -> Result<(), RunError>;
+
+    /// Until the work that they have queued is done.
+    fn wait_for(&self, users: Users) -> Result<(), RunError>;
 }

@@ -5,20 +5,23 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use rulec_codegen::{Buffer, Guard, Image, Launch, Plan, Port};
-use rulec_ir::{Bindings, Block, Datum, Tensor};
+use rulec_ir::{Bindings, Block, Datum, Resident, Tensor};
 
 use super::courier::Courier;
 use super::driver::{Driver, Span};
-use super::held::{Held, Spares};
+use super::held::{self, Heap, Held};
 use super::schedule::{Layout, Placed, Schedule, calls};
-use crate::executable::{Keeper, Kept, Resident};
-use crate::sizes::{admitted, bindings_for, check_inputs, shape, size, tensor};
-use crate::{Executable, IN_PLACE, Loader, Meter, Pool, Profile, RunError, lock};
+use crate::sizes::{admitted, check_inputs, shape, size, tensor};
+use crate::spares::Spares;
+use crate::{Executable, Pool, Profile, RunError, lock};
 
 /// How many different sizes a workspace remembers the launches of.
 const MAX_SCHEDULES: usize = 8;
 
-struct Program<D: Driver> {
+/// Kernels load this many bytes at once, and take the start of each buffer to be a multiple of it.
+const WIDEST_ACCESS: u64 = 16;
+
+pub struct Program<D: Driver> {
     /// As many as there have been runs at one time. They go first, as they refer to the rest.
     idle: Mutex<Vec<Workspace<D>>>,
     plan: Plan,
@@ -28,10 +31,10 @@ struct Program<D: Driver> {
     memory: Vec<D::Memory>,
     /// Empty but for the constants that are outputs.
     constants: Vec<Bytes>,
-    /// For each output, in case it is to stay on the device.
-    spares: Vec<Spares<D>>,
+    /// For each input that is resident, and each output that stays.
+    spares: [Vec<Spares<held::Block>>; 2],
     driver: Arc<D>,
-    meter: Arc<Meter>,
+    heap: Heap,
 }
 
 /// What one run needs to itself.
@@ -49,45 +52,26 @@ struct Request<'a> {
     pool: &'a Pool,
     bindings: &'a Bindings,
     inputs: &'a [Datum],
-    /// See [`Keeper::run_keeping`].
-    kept: &'a [(usize, Kept)],
-    staying: &'a [usize],
+    /// See [`Executable::run_keeping`].
+    staying: &'a [bool],
 }
 
 /// The inputs and results of a run that lie outside its workspace, by their buffers.
-type Residents = BTreeMap<usize, Arc<dyn Resident>>;
+type Residents = BTreeMap<usize, Arc<Held>>;
 
-/// A GPU that is open.
-pub struct Card<D> {
-    driver: Arc<D>,
-    meter: Arc<Meter>,
-}
-
-impl<D: Driver> Card<D> {
-    pub fn new(driver: D) -> Card<D> {
-        Card { driver: driver.into(), meter: Arc::default() }
-    }
-}
-
-impl<D: Driver> Loader for Card<D> {
-    fn load(&self, Image { plan, object, constants }: Image, _: &Pool) -> Result<Box<dyn Executable>, RunError> {
-        let (driver, meter) = (self.driver.clone(), self.meter.clone());
+impl<D: Driver> Program<D> {
+    /// `heap` is the driver's.
+    pub fn load(Image { plan, object, constants }: Image, driver: Arc<D>, heap: Heap) -> Result<Program<D>, RunError> {
         let ptx = str::from_utf8(&object.0).map_err(|_| RunError::Device("the PTX is not text".into()))?;
         let (module, fixed) = (driver.load(ptx, &plan.grids)?, vec![Span::default(); plan.buffers.len()]);
         let constants = constants.into_iter().map(|Block(bytes)| bytes).collect();
-        let spares = plan.outputs.iter().map(|_| Spares::<D>::default()).collect();
+        let spares = [&plan.inputs, &plan.outputs].map(|ports| ports.iter().map(|_| Spares::default()).collect());
         let mut program =
-            Program { idle: Mutex::default(), plan, module, fixed, memory: vec![], constants, spares, driver, meter };
+            Program { idle: Mutex::default(), plan, module, fixed, memory: vec![], constants, spares, driver, heap };
         program.upload_weights()?;
-        Ok(Box::new(program))
+        Ok(program)
     }
 
-    fn meter(&self) -> &Meter {
-        &self.meter
-    }
-}
-
-impl<D: Driver> Program<D> {
     /// A constant that only the setup reads is freed once that has run.
     fn upload_weights(&mut self) -> Result<(), RunError> {
         let (plan, driver, none) = (&self.plan, &self.driver, Bindings::new());
@@ -99,7 +83,7 @@ impl<D: Driver> Program<D> {
         let (in_setup, in_runs, stream) = (used_by(&plan.setup), used_by(&plan.launches), driver.stream()?);
         let ((memory, weights), mut passing) = (driver.allocate(plan.weights.max(1))?, vec![]);
         self.memory.push(memory);
-        self.meter.allocated(plan.weights);
+        self.heap.meter.allocated(plan.weights);
         for (index, buffer) in plan.buffers.iter().enumerate() {
             let address = match *buffer {
                 Buffer::Weights { offset } => weights + offset as u64,
@@ -116,8 +100,8 @@ impl<D: Driver> Program<D> {
                     // SAFETY: the stream is waited for while the bytes are still held.
                     let queued = unsafe { driver.upload(&stream, Span { address, size: bytes.len() }, bytes.as_ptr()) };
                     queued.and(driver.synchronize(&stream))?;
-                    self.meter.allocated(bytes.len());
-                    self.meter.copied(bytes.len());
+                    self.heap.meter.allocated(bytes.len());
+                    self.heap.meter.copied(bytes.len());
                     address
                 }
                 _ => continue,
@@ -155,7 +139,7 @@ impl<D: Driver> Program<D> {
         let grids = &self.plan.grids;
         let counters = grids.counters.map_or(Ok(0), |buffer| size(&grids.sizes[buffer.index()], &Bindings::new()))?;
         let (memory, address) = self.driver.allocate(bytes)?;
-        self.meter.allocated(bytes);
+        self.heap.meter.allocated(bytes);
         if counters > 0 {
             let queued = self.driver.clear(&workspace.stream, Span { address, size: counters });
             queued.and(self.driver.synchronize(&workspace.stream))?;
@@ -164,16 +148,29 @@ impl<D: Driver> Program<D> {
         Ok(address)
     }
 
-    /// The kept inputs, and new room for each result that is to stay. So a run that fails has changed nothing.
+    /// The inputs that are resident, once they are ready to be read, and new room for each result that is to stay.
     fn residents(&self, request: &Request) -> Result<Residents, RunError> {
-        let inputs =
-            request.kept.iter().map(|(at, kept)| (self.plan.inputs[*at].buffer.index(), kept.elements.clone()));
-        let mut residents = Residents::from_iter(inputs);
-        for &at in request.staying {
-            let (index, spares) = (self.plan.outputs[at].buffer.index(), &self.spares[at]);
-            if matches!(self.plan.buffers[index], Buffer::Result { .. }) && !residents.contains_key(&index) {
-                let size = size(&self.plan.grids.sizes[index], request.bindings)?;
-                residents.insert(index, Arc::new(Held::new(&self.driver, &self.meter, spares, size)?));
+        let (plan, [for_inputs, for_outputs], mut residents) = (&self.plan, &self.spares, Residents::new());
+        for ((port, input), spares) in plan.inputs.iter().zip(request.inputs).zip(for_inputs) {
+            let Datum::Resident(input) = input else { continue };
+            let mut held = self.heap.copy_among(spares, input)?;
+            if !held.address().is_multiple_of(WIDEST_ACCESS) {
+                let aligned = self.heap.take(spares, held.size())?;
+                aligned.copy_from(&held)?;
+                held = aligned.into();
+            }
+            residents.insert(port.buffer.index(), held);
+        }
+        let users = BTreeSet::from_iter(residents.values().map(|held| held.users()));
+        users.into_iter().try_for_each(|users| self.driver.wait_for(users))?;
+
+        for ((port, spares), _) in
+            plan.outputs.iter().zip(for_outputs).zip(request.staying).filter(|(_, stays)| **stays)
+        {
+            let index = port.buffer.index();
+            if matches!(plan.buffers[index], Buffer::Result { .. }) && !residents.contains_key(&index) {
+                let size = size(&plan.grids.sizes[index], request.bindings)?;
+                residents.insert(index, self.heap.take(spares, size)?.into());
             }
         }
         Ok(residents)
@@ -205,7 +202,7 @@ impl<D: Driver> Program<D> {
         {
             goods.push((schedule.buffers[port.buffer.index()].address, &tensor(input)?.bytes()[..]));
         }
-        self.meter.copied(goods.iter().map(|(_, bytes)| bytes.len()).sum());
+        self.heap.meter.copied(goods.iter().map(|(_, bytes)| bytes.len()).sum());
         goods.push((flags.address, &cleared));
         courier.send(driver, stream, pool, &goods)?;
 
@@ -227,7 +224,7 @@ impl<D: Driver> Program<D> {
         let spans = Vec::from_iter([flags].into_iter().chain(results.iter().map(|&index| schedule.buffers[index])));
         let mut fetched = courier.fetch(driver, stream, pool, &spans)?;
         self.check_guards(&fetched.remove(0), bindings)?;
-        self.meter.copied(fetched.iter().map(Bytes::len).sum());
+        self.heap.meter.copied(fetched.iter().map(Bytes::len).sum());
         Ok(results.into_iter().zip(fetched).collect())
     }
 
@@ -249,34 +246,31 @@ impl<D: Driver> Program<D> {
         outcome
     }
 
-    /// The outputs that come back, and those that stay. The inputs fit the plan.
-    fn exchange(&self, request: &Request, profile: Profile) -> Result<(Vec<Datum>, Vec<Kept>), RunError> {
+    /// Gives the outputs. The inputs fit the plan.
+    fn exchange(&self, request: &Request, profile: Profile) -> Result<Vec<Datum>, RunError> {
         let (&Request { bindings, inputs, staying, .. }, plan) = (request, &self.plan);
         let residents = self.residents(request)?;
-        let mut placed = Placed::new();
-        for (&index, resident) in &residents {
-            placed.insert(index, Span { address: resident.address(), size: size(&plan.grids.sizes[index], bindings)? });
-        }
+        let placed = Placed::from_iter(residents.iter().map(|(&index, held)| (index, held.span())));
         let results = self.with_workspace(|workspace| self.run_in(workspace, request, &placed, profile))?;
 
-        let on_host = |port: &Port| {
-            let bytes = match (&plan.buffers[port.buffer.index()], residents.get(&port.buffer.index())) {
-                (_, Some(resident)) => resident.fetch()?,
-                (&Buffer::Input(position), _) => tensor(&inputs[position])?.bytes().clone(),
-                (&Buffer::Constant(number), _) => self.constants[number].clone(),
-                _ => results[&port.buffer.index()].clone(),
+        let output = |(at, port): (usize, &Port)| {
+            let (index, shape) = (port.buffer.index(), shape(&port.shape, bindings)?);
+            let on_host = |bytes: &Bytes| Tensor::from_bytes(port.dtype, shape.clone(), bytes.clone());
+            let mut output = match (&plan.buffers[index], residents.get(&index)) {
+                (&Buffer::Input(position), _) => match &inputs[position] {
+                    Datum::Resident(input) => Datum::Resident(input.viewed_as(port.dtype, shape)),
+                    input => on_host(tensor(input)?.bytes())?.into(),
+                },
+                (&Buffer::Constant(number), _) => on_host(&self.constants[number])?.into(),
+                (_, Some(held)) => Datum::Resident(Resident::new(port.dtype, shape, held.clone())),
+                (_, None) => on_host(&results[&index])?.into(),
             };
-            Ok::<_, RunError>(Tensor::from_bytes(port.dtype, shape(&port.shape, bindings)?, bytes)?)
-        };
-        let on_device = |port: &Port| match residents.get(&port.buffer.index()) {
-            Some(elements) => {
-                Ok(Kept { dtype: port.dtype, shape: shape(&port.shape, bindings)?, elements: elements.clone() })
+            if staying.get(at) != Some(&true) {
+                output.fetch()?;
             }
-            None => self.keep(&on_host(port)?),
+            Ok(output)
         };
-        let returned = |(at, port)| if staying.contains(&at) { Ok(IN_PLACE) } else { on_host(port).map(Datum::from) };
-        let returning = plan.outputs.iter().enumerate().map(returned).collect::<Result<_, _>>()?;
-        Ok((returning, staying.iter().map(|&at| on_device(&plan.outputs[at])).collect::<Result<_, _>>()?))
+        plan.outputs.iter().enumerate().map(output).collect()
     }
 }
 
@@ -290,37 +284,20 @@ impl<D: Driver> Executable for Program<D> {
     }
 
     fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError> {
-        admitted(&self.plan, bindings)?;
-        check_inputs(&self.plan, data, bindings)?;
-        *data = self.exchange(&Request { pool, bindings, inputs: data, kept: &[], staying: &[] }, profile)?.0;
-        Ok(())
-    }
-
-    fn keeper(&self) -> Option<&dyn Keeper> {
-        Some(self)
-    }
-}
-
-impl<D: Driver> Keeper for Program<D> {
-    fn keep(&self, tensor: &Tensor) -> Result<Kept, RunError> {
-        let elements = Arc::new(Held::copy_of(&self.driver, &self.meter, tensor.bytes())?);
-        Ok(Kept { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), elements })
+        self.run_keeping(pool, data, bindings, &[], profile)
     }
 
     fn run_keeping(
         &self,
         pool: &Pool,
         data: &mut Vec<Datum>,
-        kept: &[(usize, Kept)],
-        staying: &[usize],
+        bindings: &Bindings,
+        staying: &[bool],
         profile: Profile,
-    ) -> Option<Result<Vec<Kept>, RunError>> {
-        let types = kept.iter().map(|(position, kept)| (*position, kept.dtype, &kept.shape[..]));
-        let bindings = &bindings_for(&self.plan, data, types)?;
-        let outcome = self.exchange(&Request { pool, bindings, inputs: data, kept, staying }, profile);
-        Some(outcome.map(|(returning, staying)| {
-            *data = returning;
-            staying
-        }))
+    ) -> Result<(), RunError> {
+        admitted(&self.plan, bindings)?;
+        check_inputs(&self.plan, data, bindings)?;
+        *data = self.exchange(&Request { pool, bindings, inputs: data, staying }, profile)?;
+        Ok(())
     }
 }

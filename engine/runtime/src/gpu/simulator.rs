@@ -9,7 +9,7 @@ use rulec_codegen::{Grids, Kernels};
 use rulec_ir::refuse;
 use rulec_simulator::{self as simulator, Launch, Module, Order};
 
-use super::driver::{Call, Driver, Parameter, Span};
+use super::driver::{Call, Driver, Parameter, Span, Users};
 use crate::{RunError, Traffic, lock};
 
 /// An address has the number of its allocation above this many bits, which also bound an allocation's size.
@@ -46,7 +46,8 @@ fn locate(Span { address, size }: Span) -> (usize, Range<usize>) {
 
 impl Simulator {
     pub fn new(architecture: Architecture, order: Order) -> Simulator {
-        Simulator { architecture, order, heap: Heap::default(), tamper: Box::new(str::to_string) }
+        // The first place is taken, so that no address is null.
+        Simulator { architecture, order, heap: Heap::new(vec![vec![POISON]].into()), tamper: Box::new(str::to_string) }
     }
 
     /// With the order that `RULEC_SIM_ORDER` gives.
@@ -136,6 +137,14 @@ impl Driver for Simulator {
         Ok(())
     }
 
+    fn handle((): &()) -> u64 {
+        1
+    }
+
+    fn has(&self, span: Span) -> bool {
+        self.with_bytes(span, |_| {}).is_ok()
+    }
+
     unsafe fn upload(&self, (): &(), to: Span, from: *const u8) -> Result<(), RunError> {
         // SAFETY: the caller vouches for the bytes, which are no part of the heap.
         self.with_bytes(to, |target| unsafe { target.as_mut_ptr().copy_from_nonoverlapping(from, target.len()) })
@@ -144,6 +153,12 @@ impl Driver for Simulator {
     unsafe fn download(&self, (): &(), from: Span, to: *mut u8) -> Result<(), RunError> {
         // SAFETY: the caller vouches for the room, which is no part of the heap.
         self.with_bytes(from, |source| unsafe { to.copy_from_nonoverlapping(source.as_ptr(), source.len()) })
+    }
+
+    fn copy(&self, (): &(), to: Span, from: u64) -> Result<(), RunError> {
+        let mut bytes = vec![];
+        self.with_bytes(Span { address: from, ..to }, |source| bytes = source.to_vec())?;
+        self.with_bytes(to, |target| target.copy_from_slice(&bytes))
     }
 
     fn clear(&self, (): &(), span: Span) -> Result<(), RunError> {
@@ -163,6 +178,10 @@ impl Driver for Simulator {
     }
 
     fn synchronize(&self, (): &()) -> Result<(), RunError> {
+        Ok(())
+    }
+
+    fn wait_for(&self, _: Users) -> Result<(), RunError> {
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 //! A plug-in is native code that the user chose to load. Every `unsafe` block here relies on it to keep to the header.
 
 mod abi;
+mod held;
 mod kernel;
 mod loading;
 mod program;

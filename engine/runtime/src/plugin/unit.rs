@@ -71,6 +71,10 @@ impl Unit {
         &self.0.meter
     }
 
+    pub(super) fn is(&self, other: &Unit) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn entries(&self) -> &Entries {
         &self.0.plugin.entries
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rulec_compile::section::{Blocked, Entry, Outline, State};
-use rulec_ir::{Bindings, Datum, Info, Node, Tensor, Value, refuse};
+use rulec_ir::{Bindings, DType, Datum, Info, Node, Value, refuse};
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
@@ -98,20 +98,21 @@ impl Routine {
     /// Whether `node` reads only scalars and shapes, as `Range` does. Evaluating it then costs no more than its result,
     /// while a new value would have all that follows it compiled again.
     fn reads_sizes(&self, node: &Node, state: &State) -> bool {
-        let is_size = |tensor: &Tensor| match *tensor.shape() {
+        let is_size = |(dtype, shape): (DType, &[usize])| match *shape {
             [] | [1] => true,
-            [length] => tensor.dtype().is_int() && length <= LONGEST_SHAPE,
+            [length] => dtype.is_int() && length <= LONGEST_SHAPE,
             _ => false,
         };
-        let computed = |value: Value| state.values.get(&value)?.datum.as_tensor();
-        let mut reads = node.reads().map(|value| self.outline.graph[value.node].as_constant().or(computed(value)));
-        node.attrs.regions().next().is_none() && reads.all(|tensor| tensor.is_some_and(is_size))
+        let layout = |value: Value| match self.outline.graph[value.node].as_constant() {
+            Some(tensor) => Some((tensor.dtype(), tensor.shape())),
+            None => state.values.get(&value)?.datum.layout(),
+        };
+        node.attrs.regions().next().is_none() && node.reads().all(|value| layout(value).is_some_and(is_size))
     }
 
     /// Leaves a value for later sections. `expected` is what its maker knew of it.
     pub fn store(&self, value: Value, expected: &Info, datum: Datum, constant: bool, state: &mut State) {
-        let shape = datum.as_tensor().map_or(&[][..], Tensor::shape);
-        for (dim, &size) in self.outline.graph[value].ty.dims().iter().zip(shape) {
+        for (dim, &size) in self.outline.graph[value].ty.dims().iter().zip(datum.shape()) {
             if let Some(symbol) = self.outline.defined_by(value, dim) {
                 self.outline.bind(symbol, size as i64, &mut state.bindings);
             }

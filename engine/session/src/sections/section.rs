@@ -85,6 +85,21 @@ fn sort_into_waves(calls: &mut [Call], slots: usize) {
     calls.sort_by_key(|call| call.wave);
 }
 
+/// Leaves a result on its accelerator if it may be read there. The others come to the host in their program's own
+/// copy. What is exported stays, and is fetched by whatever turns out to need it.
+fn choose_what_stays(calls: &mut [Call], exports: &[Export]) {
+    for at in 0..calls.len() {
+        let (call, later) = calls[at..].split_first_mut().expect("it is in range");
+        let Step::Program { device, staying, .. } = &mut call.step else { continue };
+        if device.is_accelerator() {
+            let readers = later.iter().filter(|reader| reader.step.may_read_on(*device));
+            let read = readers.flat_map(|reader| reader.reads.iter().copied());
+            let wanted = FxHashSet::from_iter(read.chain(exports.iter().map(|export| export.slot)));
+            *staying = call.results.iter().map(|slot| wanted.contains(slot)).collect();
+        }
+    }
+}
+
 impl Section {
     pub fn compile(
         outline: &Outline,
@@ -119,7 +134,7 @@ impl Section {
                     let device = device_of(label);
                     let program = machine.devices.prepare(context.library(), device, &graph, &machine.pool)?;
                     *kernels.get_or_insert(0) += program.launches();
-                    (Step::Program(program, device), reads, results)
+                    (Step::Program { program, device, staying: vec![] }, reads, results)
                 }
                 Part::Node(id) => {
                     let node = &graph[id];
@@ -138,6 +153,7 @@ impl Section {
 
         let export = |(value, lowered)| Export { value, slot: slots.of(lowered), info: graph[lowered].clone() };
         let exports: Vec<Export> = exports.into_iter().map(export).collect();
+        choose_what_stays(&mut calls, &exports);
         let mut needed: FxHashSet<Slot> = exports.iter().map(|export| export.slot).collect();
         for call in calls.iter_mut().rev() {
             call.frees = call.results.iter().chain(&call.reads).copied().filter(|&slot| needed.insert(slot)).collect();

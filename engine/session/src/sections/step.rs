@@ -14,7 +14,12 @@ use super::routine::Routine;
 use crate::error::SessionError;
 
 pub enum Step {
-    Program(Box<dyn Executable>, DeviceName),
+    Program {
+        program: Box<dyn Executable>,
+        device: DeviceName,
+        /// For each result, whether it is left on the device.
+        staying: Vec<bool>,
+    },
     Evaluate(Node),
     /// A branch or a loop.
     Control {
@@ -55,13 +60,18 @@ impl Step {
     }
 
     pub fn device(&self) -> DeviceName {
-        if let Step::Program(_, device) = self { *device } else { DeviceName::HOST }
+        if let Step::Program { device, .. } = self { *device } else { DeviceName::HOST }
+    }
+
+    /// Whether it may have a use for an operand that lies on `device`. A region may well run there.
+    pub fn may_read_on(&self, device: DeviceName) -> bool {
+        self.device() == device || matches!(self, Step::Control { .. } | Step::Body { .. })
     }
 
     /// Whether it keeps its place among all the others. One with regions may have effects, or have to compile.
     pub fn runs_alone(&self) -> bool {
         match self {
-            Step::Program(..) => false,
+            Step::Program { .. } => false,
             Step::Evaluate(node) => node.effect,
             Step::Control { .. } | Step::Body { .. } => true,
         }
@@ -69,8 +79,9 @@ impl Step {
 
     pub fn run(&self, mut data: Vec<Datum>, bindings: &Bindings, context: &mut Context) -> Outcome {
         let (node, results) = match self {
-            Step::Program(program, _) => {
-                program.run(&context.machine.pool, &mut data, bindings, context.profile.as_deref_mut())?;
+            Step::Program { program, staying, .. } => {
+                let profile = context.profile.as_deref_mut();
+                program.run_keeping(&context.machine.pool, &mut data, bindings, staying, profile)?;
                 return Ok(data);
             }
             Step::Evaluate(node) => {
@@ -92,7 +103,8 @@ impl Step {
 
 type Outcome = Result<Vec<Datum>, SessionError>;
 
-fn evaluate(node: &Node, reads: Vec<Datum>, bindings: &Bindings, context: &mut Context) -> Outcome {
+fn evaluate(node: &Node, mut reads: Vec<Datum>, bindings: &Bindings, context: &mut Context) -> Outcome {
+    reads.iter_mut().try_for_each(Datum::fetch)?;
     // A random op draws from the session's counter, so that even one with a seed differs from run to run.
     if node.effect
         && let Ok(Some(core @ Core::Random { .. })) =

@@ -8,7 +8,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rulec_ir::{Bindings, Datum, DeviceName, interrupt};
+use rulec_ir::{Bindings, DType, Datum, DeviceName, Tensor, interrupt};
 use rulec_runtime::fork::Errand;
 use rulec_runtime::lock;
 use rustc_hash::FxHashSet;
@@ -34,7 +34,8 @@ pub struct Task<'a> {
 impl Task<'_> {
     /// Until it has been measured, a step is taken to cost a nanosecond for each byte that it reads.
     fn is_costly(&self) -> bool {
-        let bytes = || self.reads.iter().filter_map(Datum::as_tensor).map(|tensor| tensor.bytes().len() as u64).sum();
+        let size = |(dtype, shape): (DType, &[usize])| (dtype.size() * Tensor::count(shape).unwrap_or(0)) as u64;
+        let bytes = || self.reads.iter().filter_map(Datum::layout).map(size).sum();
         Some(self.measured.load(Relaxed)).filter(|&time| time > 0).unwrap_or_else(bytes) >= WORTH_A_THREAD
     }
 

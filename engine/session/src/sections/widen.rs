@@ -21,9 +21,8 @@ impl Widening {
 
     /// What later sections may know of `datum`: as much of `expected` as is true of it. Binds the new symbols.
     pub fn describe(&self, value: Value, expected: &Info, datum: &Datum, bindings: &mut Bindings) -> Info {
-        let Datum::Tensor(tensor) = datum else { return datum.ty().into() };
-        let shape = tensor.shape();
-        let foreseen = expected.ty.as_tensor().filter(|ty| ty.dtype == tensor.dtype() && ty.rank() == shape.len());
+        let Some((dtype, shape)) = datum.layout() else { return datum.ty().into() };
+        let foreseen = expected.ty.as_tensor().filter(|ty| ty.dtype == dtype && ty.rank() == shape.len());
         let holds = |dim: &Dim, size: usize, bindings: &Bindings| {
             !dim.has_fresh_symbol() && dim.eval(bindings) == Some(size as i64)
         };
@@ -53,6 +52,6 @@ impl Widening {
             bindings.insert(symbol, size as i64);
             symbol.into()
         });
-        TensorType::new(tensor.dtype(), dims).into()
+        TensorType::new(dtype, dims).into()
     }
 }

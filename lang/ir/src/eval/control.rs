@@ -6,12 +6,11 @@ use crate::{Bindings, DType, Datum, OpError, Region, Symbol, Tensor, Type, inter
 
 /// The sizes of the axes that `ty` gives as a bare symbol.
 pub(super) fn bind_shape(ty: &Type, datum: &Datum) -> impl Iterator<Item = (Symbol, i64)> {
-    let shape = datum.as_tensor().map_or(&[][..], |tensor| tensor.shape());
-    ty.dims().iter().zip(shape).filter_map(|(dim, &size)| Some((dim.as_symbol()?, size as i64)))
+    ty.dims().iter().zip(datum.shape()).filter_map(|(dim, &size)| Some((dim.as_symbol()?, size as i64)))
 }
 
 fn single(datum: &Datum, dtype: DType, what: &str) -> Result<i64, OpError> {
-    match datum {
+    match datum.fetched()? {
         Datum::Tensor(tensor) if tensor.dtype() == dtype && tensor.len() == 1 => Ok(tensor.to_i64s()?[0]),
         _ => refuse!("{what} must be one {dtype}, not {}", datum.ty()),
     }
@@ -98,7 +97,9 @@ pub(super) fn repeat(
         interrupt::check()?;
         let controls = [parameter(body, 0, Tensor::scalar(trip)), parameter(body, 1, truth.clone())];
         let mut results = run(body, controls.into_iter().chain(state).chain(captures.iter().cloned()).collect(), host)?;
-        rows.iter_mut().zip(results.split_off(1 + states)).for_each(|(rows, row)| rows.push(row));
+        for (rows, row) in rows.iter_mut().zip(results.split_off(1 + states)) {
+            rows.push(row.fetched()?);
+        }
         state = results.split_off(1);
         if go.is_some() {
             go = Some(single(&results[0], DType::Bool, "the body's condition")?);

@@ -283,6 +283,7 @@ impl Executable for Program {
     }
 
     fn run(&self, pool: &Pool, data: &mut Vec<Datum>, bindings: &Bindings, profile: Profile) -> Result<(), RunError> {
+        data.iter_mut().try_for_each(Datum::fetch)?;
         check_inputs(&self.plan, data, bindings)?;
         // SAFETY: it is given no addresses, and the inputs fit.
         unsafe { self.run_sharing(pool, data, bindings, &[], profile) }
@@ -290,11 +291,12 @@ impl Executable for Program {
 
     /// Once warm, it allocates only the outputs.
     fn offer(&self, pool: &Pool, data: &mut Vec<Datum>) -> Option<Result<(), RunError>> {
+        data.iter().all(|datum| datum.as_tensor().is_some()).then_some(())?;
         self.with_workspace(|workspace| {
             // Every input that fits sets all its symbols, so none is left over from the last run.
             let mut bindings = std::mem::take(&mut workspace.bindings);
             for (port, datum) in self.plan.inputs.iter().zip(&*data) {
-                bind_shape(port, datum.as_tensor().map_or(&[], Tensor::shape), &mut bindings);
+                bind_shape(port, datum.shape(), &mut bindings);
             }
             bindings.extend(self.plan.joins.iter().map(|join| (join.room, 0)));
             let fitting = check_inputs(&self.plan, data, &bindings).is_ok() && self.admits(&bindings);

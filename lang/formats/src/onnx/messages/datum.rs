@@ -53,6 +53,7 @@ pub fn write_datum(path: impl AsRef<Path>, name: &str, datum: &Datum, ty: &Type)
             let proto = SequenceProto { name, ..sequence_proto(items, ty).map_err(failed)? };
             return write_whole(path, |out| protobuf::stream(&proto, out));
         }
+        (Datum::Resident(_), _) => return write_datum(path, name.as_deref().unwrap_or(""), &datum.fetched()?, ty),
         (Datum::Map { keys, values }, _) => {
             let proto = MapProto { name, ..map::write(keys, values).map_err(failed)? };
             return write_whole(path, |out| protobuf::stream(&proto, out));
@@ -151,6 +152,7 @@ fn sequence_proto(items: &[Datum], ty: &Type) -> Result<SequenceProto> {
         match item {
             _ if item_code(Some(item), ty) != code => refuse!("the items of a sequence must be of one kind"),
             Datum::Tensor(tensor) => proto.tensor_values.push(put_tensor(tensor, TensorProto::default())),
+            Datum::Resident(_) => refuse!("a sequence cannot hold a tensor that is on a device"),
             Datum::Sequence(items) => proto.sequence_values.push(sequence_proto(items, ty)?),
             Datum::Optional(item) => proto.optional_values.push(optional_proto(item.as_deref(), ty)?),
             Datum::Map { keys, values } => proto.map_values.push(map::write(keys, values)?),
@@ -164,6 +166,7 @@ fn optional_proto(item: Option<&Datum>, ty: &Type) -> Result<OptionalProto> {
     let mut proto = OptionalProto { elem_type: Some(item_code(item, ty)), ..OptionalProto::default() };
     match item {
         Some(Datum::Tensor(tensor)) => proto.tensor_value = Some(put_tensor(tensor, TensorProto::default()).into()),
+        Some(resident @ Datum::Resident(_)) => return optional_proto(Some(&resident.fetched()?), &Type::Unknown),
         Some(Datum::Sequence(items)) => proto.sequence_value = Some(sequence_proto(items, ty)?),
         Some(Datum::Optional(item)) => proto.optional_value = Some(optional_proto(item.as_deref(), ty)?.into()),
         Some(Datum::Map { keys, values }) => proto.map_value = Some(map::write(keys, values)?),
