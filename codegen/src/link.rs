@@ -3,6 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rulec_ir::{Dim, Tensor, TensorType};
+use rustc_hash::FxBuildHasher;
 
 use crate::compiled::{Compiled, Kernels};
 use crate::flow::{Flow, Step};
@@ -15,7 +16,7 @@ type Packing = (usize, Dim, Vec<Argument>);
 #[derive(Default)]
 struct Linker {
     plan: Plan,
-    kernels: IndexSet<Kernel>,
+    kernels: IndexSet<Kernel, FxBuildHasher>,
     /// By the address and the length of their bytes.
     constants: IndexMap<(usize, usize), (Tensor, BufferId)>,
     /// The buffers that each has filled.

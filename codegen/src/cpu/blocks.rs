@@ -10,6 +10,9 @@ use crate::kernel::{Builder, Val, coordinates};
 /// A run of this many steps needs no loop of its own.
 const SHORT_RUN: usize = 7;
 
+/// A tile of this height keeps up with the second-level cache.
+const LOW_TILE: usize = 4;
+
 /// A sum, as runs of steps along which the left operand has one stride. A convolution has a run for each line of
 /// its window.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -203,18 +206,17 @@ impl Rows {
         self.heights().rev().for_each(|height| tile.end.k.when((tile.end - tile.start).eq(height), || body(height)));
     }
 
-    /// The same in routines, cut so that products with other numbers of rows can share them. The tiles that only a few
-    /// rows give are in one, to keep the calls few.
-    pub fn in_routines<'k>(&self, tile: &Range<Val<'k>>, body: impl Fn(usize)) {
-        let (k, count) = (tile.end.k, tile.end - tile.start);
-        let is_rare = |height: &usize| self.heights().count() > 3 && (2..self.full - 1).contains(height);
-        let (rare, common): (Vec<usize>, Vec<usize>) = self.heights().rev().partition(is_rare);
-        for height in common {
-            k.when(count.eq(height), || k.routine(|| body(height)));
+    /// The same in routines, which products with other numbers of rows can share. Only a few rows give a low tile, and
+    /// those wait for the weights, so it may be given a greater height than it has. `body` is told if so.
+    pub fn in_routines<'k>(&self, tile: &Range<Val<'k>>, body: impl Fn(usize, bool)) {
+        let (k, count, heights) = (tile.end.k, tile.end - tile.start, self.heights());
+        if heights.clone().count() <= 3 {
+            return heights.rev().for_each(|height| k.when(count.eq(height), || k.routine(|| body(height, false))));
         }
-        if let [highest, .., lowest] | [highest @ lowest] = rare[..] {
-            let versions = || rare.iter().for_each(|&height| k.when(count.eq(height), || body(height)));
-            k.when(!count.lt(lowest) & !count.gt(highest), || k.routine(versions));
+        for (least, height) in [(self.full, self.full), (LOW_TILE + 1, self.full - 1), (2, LOW_TILE), (1, 1)] {
+            if least <= height && heights.contains(&height) {
+                k.when(!count.lt(least) & !count.gt(height), || k.routine(|| body(height, least < height)));
+            }
         }
     }
 }

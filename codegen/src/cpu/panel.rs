@@ -7,8 +7,8 @@ use rulec_ir::{DType, Dim};
 use super::blocks::{Span, Step};
 use super::squares::transpose;
 use super::tile::Tile;
-use crate::fuse::{Formula, Patches};
-use crate::kernel::{Array, Lanes, Point, Val, coordinates};
+use crate::fuse::{Formula, Patches, View};
+use crate::kernel::{Array, Lanes, Point, SHORT_STRIDE, Val, coordinates};
 
 /// One strip of some neighbouring panels, and the memory that holds them one after the other.
 #[derive(Clone, Copy)]
@@ -22,6 +22,12 @@ pub struct Strip<'k, 'a> {
     pub start: Val<'k>,
     /// If there is one, a byte holds elements of two neighbouring vectors, each less this number.
     pub nibbles: Option<i32>,
+}
+
+/// Whether vectors along the columns would gather elements that are too narrow for any instruction to.
+fn gathers_narrow_elements(matrix: &Formula) -> bool {
+    let is_apart = |view: &View| !matches!(view.at.strides[matrix.shape.len() - 1].as_int(), Some(0..=SHORT_STRIDE));
+    matrix.loads().any(|view| view.dtype.size() < 4 && is_apart(view))
 }
 
 impl<'k> Strip<'k, '_> {
@@ -79,6 +85,9 @@ impl<'k> Strip<'k, '_> {
             && matrix.main_view(rank..rank + 2).is_some_and(|view| {
                 view.at.strides[rank] == Dim::ONE && !matches!(view.at.strides[rank + 1].as_int(), Some(0 | 1))
             });
+        if self.nibbles.is_none() && gathers_narrow_elements(matrix) && !is_transposed {
+            return self.pack_one_by_one(matrix);
+        }
         k.for_each(k.int(0)..self.panels, |panel| {
             self.span.for_rounds(if is_transposed { lanes } else { 1 }, |steps| {
                 if is_transposed && steps.len() == lanes {
@@ -88,6 +97,22 @@ impl<'k> Strip<'k, '_> {
                     let points = self.points(&matrix.shape, panel, step);
                     self.store(panel, step, points.iter().map(|point| point.evaluate(matrix)).collect());
                 }
+            });
+        });
+    }
+
+    /// The CPU would load them one by one anyway, and a loop is far less to compile.
+    fn pack_one_by_one(&self, matrix: &Formula) {
+        let (k, last, width) = (self.start.k, matrix.shape.len() - 1, self.tile.columns());
+        k.for_each(k.int(0)..self.panels, |panel| {
+            self.span.for_rounds(1, |steps| {
+                let sum = self.span.coordinates(steps[0], &matrix.shape[self.batch.len()..last]);
+                let (first, row) = (self.first_column + panel * width, self.index(panel, steps[0].number));
+                k.for_each(k.int(0)..k.int(width), |offset| {
+                    let column = (first + offset).min(k.dim(&matrix.shape[last]) - 1);
+                    let value = Point::scalar(k, &[self.batch, &sum, &[column]].concat()).evaluate(matrix);
+                    self.memory.store(row + offset, Lanes::ONE, value);
+                });
             });
         });
     }

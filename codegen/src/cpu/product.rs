@@ -22,7 +22,7 @@ use super::squares::{suits_squares, turn};
 use super::tile::{Factors, Tile};
 use super::weights::{Layout, Packed, narrow_view};
 use crate::CodegenError;
-use crate::fuse::{Formula, Fusion, Product, Remap, Right, Stage, View, merged};
+use crate::fuse::{Affine, Formula, Fusion, Product, Remap, Right, Stage, View, merged};
 use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates, for_positions};
 
 /// The most rows of a task, and steps of a strip.
@@ -214,7 +214,7 @@ impl<'k> Nest<'k, '_> {
                 let start = Point::scalar(k, &[strip.batch, at].concat()).index(&self.product.left.at);
                 self.starts.store(row - pass.rows.start, Lanes::ONE, start);
             });
-            self.rows.in_routines(&pass.rows, |height| self.accumulate(&pass, height));
+            self.rows.in_routines(&pass.rows, |height, is_spare| self.accumulate(&pass, height, is_spare));
             if !self.is_turned {
                 k.when(strip.span.is_last, || self.finish(&pass, matrix));
             }
@@ -237,16 +237,18 @@ impl<'k> Nest<'k, '_> {
         strip
     }
 
-    /// Adds a strip's products to the sums of a tile. Only a product with one row has a tile of height 1.
-    fn accumulate(&self, pass: &Pass<'k, '_>, height: usize) {
+    /// Adds a strip's products to the sums of a tile. Only a product with one row has a tile of height 1. If some of
+    /// the height may be spare, the last row is repeated.
+    fn accumulate(&self, pass: &Pass<'k, '_>, height: usize, is_spare: bool) {
         let (k, tile, strip) = (self.k, self.layout.tile, pass.strip);
         let left = k.array(self.left.buffer, self.left.dtype, &self.left.at.offset);
-        let rows = Vec::from_iter((0..height).map(|row| self.starts.get(k.int(row))));
+        let place = |row: usize| if is_spare { (pass.rows.end - pass.rows.start - 1).min(row) } else { k.int(row) };
+        let places = Vec::from_iter((0..height).map(place));
+        let rows = Vec::from_iter(places.iter().map(|&row| self.starts.get(row)));
         let sum_axes = [&self.layout.depth.runs[..], std::slice::from_ref(&self.layout.depth.length)].concat();
-        let origin = vec![k.int(0); strip.batch.len() + self.product.rows.len()];
-        let along = |step| {
-            Point::scalar(k, &[&origin[..], &strip.span.coordinates(step, &sum_axes)].concat()).index(&self.left.at)
-        };
+        let strides = self.left.at.strides[strip.batch.len() + self.product.rows.len()..].to_vec();
+        let in_row = Affine { offset: Dim::ZERO, strides };
+        let along = |step| Point::scalar(k, &strip.span.coordinates(step, &sum_axes)).index(&in_row);
 
         // One row of one panel has too few sums to hide the latency of adding to them.
         let at_once = if height == 1 { self.layout.panels } else { 1 };
@@ -257,7 +259,7 @@ impl<'k> Nest<'k, '_> {
             let vectors = at_once * tile.vectors;
             let sums = tile.sums(strip.span, &Factors { left, rows: &rows, along: &along, right, vectors, prefetch });
             let (start, width) = (pass.slot + first * tile.columns(), k.parameter(&self.layout.group_columns().into()));
-            let lines = Vec::from_iter((0..height).map(|row| start + width * row));
+            let lines = Vec::from_iter(places.iter().map(|&row| start + width * row));
             let place = |n: usize| lines[n / vectors] + n % vectors * tile.lanes;
             self.keep(strip, Vec::from_iter((0..sums.len()).map(place)), sums);
         });

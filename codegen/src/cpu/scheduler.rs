@@ -2,6 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 use rulec_ir::{DType, Dim};
+use rustc_hash::FxBuildHasher;
 
 use super::sweep;
 use super::weights::{Layout, Packed, narrow_view};
@@ -14,7 +15,7 @@ pub struct Scheduler<'a> {
     pub fusion: &'a Fusion,
     pub target: &'a Cpu,
     pub plan: Plan,
-    pub kernels: IndexSet<Kernel>,
+    pub kernels: IndexSet<Kernel, FxBuildHasher>,
     /// The matrices that are packed already.
     pub packed: IndexMap<(Formula, Layout), Packed>,
     /// The sizes of the buffers that a stage's launches pass to each other.
@@ -27,7 +28,7 @@ impl<'a> Scheduler<'a> {
             fusion,
             target,
             plan,
-            kernels: IndexSet::new(),
+            kernels: IndexSet::default(),
             packed: IndexMap::new(),
             temporaries: IndexMap::new(),
         }

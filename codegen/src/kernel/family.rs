@@ -1,4 +1,4 @@
-//! Families: kernels that differ only in their sizes, and so can be one kernel that takes those as arguments.
+//! Families: kernels that differ only in their sizes and zero points, and so can be one that takes those as arguments.
 //!
 //! What is the same in the whole family stays a constant, and a kernel with no relative stays as it is:
 //!
@@ -12,7 +12,7 @@ use indexmap::{IndexMap, IndexSet};
 use rulec_ir::{DType, Dim};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use super::{Arithmetic, Expression, Kernel, Register, Statement, Ty};
+use super::{Arithmetic, Expression, Kernel, Register, Statement};
 use crate::plan::Argument;
 
 /// Greater constants are bit patterns and not sizes.
@@ -75,10 +75,12 @@ pub fn families(kernels: Vec<Kernel>) -> (Vec<Kernel>, Vec<Member>) {
 /// Takes out what relatives may differ in. Each size leaves a read of the argument with that size's number.
 fn hollow_out(kernel: &mut Kernel, number: usize) -> Fillings {
     let (divisors, types) = (divisors_of_vectors(kernel), &kernel.types);
-    let is_size = |register: &Register, bits: u64| {
-        types[register.index()] == Ty { dtype: DType::I64, lanes: 1 }
-            && bits <= LARGEST_SIZE
-            && !divisors.contains(register)
+    // An argument has 64 bits, of which a narrower number takes the lowest.
+    let as_size = |register: &Register, bits: u64| match types[register.index()].dtype {
+        _ if divisors.contains(register) => None,
+        DType::I64 => Some(bits).filter(|&bits| bits <= LARGEST_SIZE),
+        DType::I32 | DType::I8 | DType::U8 => Some(u64::from(bits as u32)),
+        _ => None,
     };
     let (mut addresses, mut sizes) = (IndexSet::new(), vec![]);
     kernel.body.edit(|statement| {
@@ -87,7 +89,7 @@ fn hollow_out(kernel: &mut Kernel, number: usize) -> Fillings {
         }
         let Statement::Let(register, expression) = statement else { return };
         match *expression {
-            Expression::Constant(bits) if is_size(register, bits) => sizes.push(Filling::Constant(bits)),
+            Expression::Constant(bits) if let Some(size) = as_size(register, bits) => sizes.push(Filling::Constant(size)),
             Expression::Argument(position) => sizes.push(Filling::Argument(position)),
             _ => return,
         }

@@ -12,7 +12,7 @@
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Block, Builder, Expression, Kernel, Memory, Passed, Register, Statement};
 
@@ -25,6 +25,8 @@ impl Builder {
             vec![]
         });
         self.in_routine.set(was_in_routine);
+        // An argument that it does not need would tell it from its equals.
+        body.prune(&mut FxHashSet::default());
         let hoisted = self.hoist_arguments(&mut body);
 
         // Registers and arguments are numbered as they first appear, so that equal routines compare equal.

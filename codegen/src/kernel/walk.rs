@@ -1,5 +1,7 @@
 //! Goes through the statements of a kernel for a CPU, and through what each of them names.
 
+use rustc_hash::FxHashSet;
+
 use super::{Access, Block, Expression, Loop, Memory, Passed, Register, Statement};
 
 impl Block {
@@ -26,6 +28,24 @@ impl Block {
             }
             is_kept
         });
+    }
+
+    /// Drops the values that nothing reads. `read` has those that later statements do, and gains those that these do.
+    pub(super) fn prune(&mut self, read: &mut FxHashSet<Register>) {
+        self.statements.reverse();
+        self.statements.retain_mut(|statement| {
+            if matches!(statement, Statement::Let(register, _) if !read.contains(register)) {
+                return false;
+            }
+            read.extend(statement.registers().into_iter().map(|register| *register));
+            match statement {
+                Statement::Loop(repeat) => repeat.body.prune(read),
+                Statement::If { arms, .. } => arms.iter_mut().for_each(|arm| arm.prune(read)),
+                _ => {}
+            }
+            true
+        });
+        self.statements.reverse();
     }
 
     pub(super) fn edit(&mut self, mut change: impl FnMut(&mut Statement)) {

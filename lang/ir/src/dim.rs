@@ -105,13 +105,17 @@ impl Dim {
     }
 
     pub(crate) fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
-        let mut sums: BTreeMap<Vec<Atom>, i64> = BTreeMap::new();
-        for (mut atoms, factor) in terms {
-            atoms.sort();
-            let sum = sums.entry(atoms).or_default();
-            *sum = sum.saturating_add(factor);
-        }
-        let terms: Vec<Term> = sums.into_iter().filter(|(_, factor)| *factor != 0).collect();
+        let mut terms = Vec::from_iter(terms);
+        terms.iter_mut().for_each(|(atoms, _)| atoms.sort());
+        terms.sort_by(|(a, _), (b, _)| a.cmp(b));
+        terms.dedup_by(|(atoms, factor), (earlier, sum)| {
+            let is_alike = atoms == earlier;
+            if is_alike {
+                *sum = sum.saturating_add(*factor);
+            }
+            is_alike
+        });
+        terms.retain(|(_, factor)| *factor != 0);
         match &terms[..] {
             [] => Dim::ZERO,
             [(atoms, value)] if atoms.is_empty() => Dim::from(*value),
@@ -447,7 +451,11 @@ impl Sub for &Dim {
     fn sub(self, other: &Dim) -> Dim {
         match (self.as_int(), other.as_int()) {
             (Some(a), Some(b)) => a.saturating_sub(b).into(),
-            _ => self + &-other,
+            (_, Some(0)) => self.clone(),
+            _ => {
+                let negated = other.terms().map(|(atoms, factor)| (atoms, factor.saturating_neg()));
+                Dim::from_terms(self.terms().chain(negated).map(|(atoms, factor)| (atoms.to_vec(), factor)))
+            }
         }
     }
 }

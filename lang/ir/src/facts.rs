@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::proof::is_refuted;
 use crate::{Atom, Bindings, Dim, OpError, Symbol, refuse};
 
 /// How many recorded facts one proof tries, which keeps typing linear in the size of the graph.
@@ -130,11 +131,13 @@ impl Facts {
                     Atom::Symbol(symbol) if self.positive.contains(symbol) => Some(&Dim::from(*symbol) + &Dim::ONE),
                     _ => None,
                 };
+                let is_tighter = |c: &Dim, d: &Dim| !is_refuted([d, c, b, a]) && (d - c).surely_le(&(b - a));
                 a.substitute(&shift).surely_le(&b.substitute(&shift))
-                    || known.any(|known| matches!(known, Fact::AtMost(c, d) if (d - c).surely_le(&(b - a))))
+                    || known.any(|known| matches!(known, Fact::AtMost(c, d) if is_tighter(c, d)))
             }
             Fact::Equal(a, b) => {
-                known.any(|known| matches!(known, Fact::Equal(c, d) if [a - b, b - a].contains(&(c - d))))
+                let is_same = |c: &Dim, d: &Dim| !is_refuted([a, b, c, d]) && !is_refuted([c, d, a, b]) && a - b == c - d;
+                known.any(|known| matches!(known, Fact::Equal(c, d) if is_same(c, d) || is_same(d, c)))
             }
             Fact::Broadcasts(a, b) => known.any(|known| {
                 // Sizes that are each 1 or the same size broadcast in any grouping.

@@ -5,6 +5,17 @@ use crate::{Atom, Dim, MAX_DIM};
 /// How many minima, maxima and divisions one proof may open. Each can double its cost.
 const CASE_DEPTH: u32 = 5;
 
+/// Values to try for every symbol at once. Most claims that have no proof fail at one, which is far quicker to see.
+const SAMPLES: [i64; 2] = [0, 1021];
+
+/// Whether `a - b <= c - d` fails at one of the samples.
+pub(crate) fn is_refuted(sides: [&Dim; 4]) -> bool {
+    SAMPLES.into_iter().any(|sample| {
+        let [a, b, c, d] = sides.map(|side| side.eval_with(&|_| Some(sample)).map_or(0, i128::from));
+        a - b > c - d
+    })
+}
+
 type Range = (i128, i128);
 
 fn times((a, b): Range, (c, d): Range) -> Range {
@@ -84,7 +95,9 @@ impl Dim {
         if ours.1.saturating_add(gap.into()) <= theirs.0 {
             return true;
         }
-        ours.0 <= theirs.1 && other.exact_sub(self).is_some_and(|room| nonnegative(&(&room - &gap.into()), CASE_DEPTH))
+        ours.0 <= theirs.1
+            && !is_refuted([self, &Dim::ZERO, other, &gap.into()])
+            && other.exact_sub(self).is_some_and(|room| nonnegative(&(&room - &gap.into()), CASE_DEPTH))
     }
 
     pub fn surely_ne(&self, other: &Dim) -> bool {

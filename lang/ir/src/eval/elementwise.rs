@@ -1,11 +1,8 @@
 //! Ops that treat each position by itself.
 
-use super::number::{Number, carrier, with_number};
+use super::number::{BLOCK, Number, blocks, carrier, with_number};
 use crate::cast::extend;
 use crate::{Binary, Compare, DType, OpError, Tensor, Unary};
-
-/// How many elements are widened at a time. Widening all of a byte-sized weight would take eight times its memory.
-const BLOCK: usize = 1 << 14;
 
 /// Runs `kernel` on the operands in their carrier type, and casts its result to `to`.
 fn widened(operands: &[&Tensor], to: DType, kernel: impl Fn(&[Tensor]) -> Tensor) -> Result<Tensor, OpError> {
@@ -14,13 +11,10 @@ fn widened(operands: &[&Tensor], to: DType, kernel: impl Fn(&[Tensor]) -> Tensor
         return kernel(&operands.iter().copied().cloned().collect::<Vec<_>>()).cast(to);
     }
     let mut bytes = Vec::with_capacity(len * to.size());
-    for start in (0..len).step_by(BLOCK) {
-        let end = len.min(start + BLOCK);
-        let blocks = operands.iter().map(|x| {
-            let block = x.bytes().slice(start * dtype.size()..end * dtype.size());
-            Tensor::from_bytes(dtype, vec![end - start], block)?.cast(carrier(dtype))
-        });
-        bytes.extend_from_slice(kernel(&blocks.collect::<Result<Vec<_>, _>>()?).cast(to)?.bytes());
+    let mut operand_blocks = Vec::from_iter(operands.iter().map(|x| blocks(x, BLOCK)));
+    for _ in 0..len.div_ceil(BLOCK) {
+        let wide = operand_blocks.iter_mut().filter_map(Iterator::next).map(|block| block?.cast(carrier(dtype)));
+        bytes.extend_from_slice(kernel(&wide.collect::<Result<Vec<_>, _>>()?).cast(to)?.bytes());
     }
     Tensor::from_bytes(to, operands[0].shape().to_vec(), bytes.into())
 }

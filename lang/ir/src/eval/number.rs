@@ -2,7 +2,18 @@
 
 use libm::Libm;
 
-use crate::{Binary, DType, Element, Unary};
+use crate::{Binary, DType, Element, OpError, Tensor, Unary};
+
+/// How many elements are widened at a time. Widening all of a byte-sized weight would take eight times its memory.
+pub(super) const BLOCK: usize = 1 << 12;
+
+/// The elements of `x`, as vectors of this length and a last one of the rest.
+pub(super) fn blocks(x: &Tensor, length: usize) -> impl Iterator<Item = Result<Tensor, OpError>> {
+    (0..x.len()).step_by(length).map(move |start| {
+        let (end, size) = (x.len().min(start + length), x.dtype().size());
+        Tensor::from_bytes(x.dtype(), vec![end - start], x.bytes().slice(start * size..end * size))
+    })
+}
 
 /// Inference keeps each op to the types that it is defined on; on the others these give 0.
 pub(super) trait Number: Element + PartialOrd + Default {

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::number::{Number, carrier, with_number};
+use super::number::{BLOCK, Number, blocks, carrier, with_number};
 use super::window::Sliding;
 use super::{filled, other_axes, transpose};
 use crate::{Binary, DType, Fold, OpError, Tensor, Window};
@@ -44,18 +44,42 @@ fn fold_all<T: Number>(fold: Fold, identity: T, values: impl Iterator<Item = T>)
     }
 }
 
+fn fold_each<T: Number>(fold: Fold, totals: &mut [T], values: &[T]) {
+    let pairs = totals.iter_mut().zip(values);
+    match fold {
+        Fold::Sum => pairs.for_each(|(sum, &value)| *sum = T::binary(Binary::Add, *sum, value)),
+        _ => pairs.for_each(|(so_far, &value)| *so_far = T::binary(fold.binary(), *so_far, value)),
+    }
+}
+
 pub(super) fn reduce(fold: Fold, x: &Tensor, axes: &[usize], shape: Vec<usize>) -> Result<Tensor, OpError> {
-    fn kernel<T: Number>(fold: Fold, identity: &Tensor, lines: &Tensor, shape: Vec<usize>) -> Tensor {
-        let (identity, values) = (identity.elements::<T>()[0], lines.elements::<T>());
-        let lines = values.chunks(values.len() / shape.iter().product::<usize>());
-        Tensor::new(shape, lines.map(|line| fold_all(fold, identity, line.iter().copied())).collect())
+    /// `x` is `[outer, length, inner]`, in whatever shape, and is widened a few runs at a time.
+    fn kernel<T: Number>(fold: Fold, identity: &Tensor, x: &Tensor, sizes: [usize; 2]) -> Result<Tensor, OpError> {
+        let [length, inner] = sizes;
+        let mut totals = vec![identity.elements::<T>()[0]; x.len() / length];
+        let run = if inner == 1 { length } else { inner };
+        let at_once = BLOCK.div_ceil(run);
+        for (number, block) in blocks(x, at_once * run).enumerate() {
+            let block = block?.cast(identity.dtype())?;
+            for (row, values) in (number * at_once..).zip(block.elements::<T>().chunks(run)) {
+                match inner {
+                    1 => totals[row] = fold_all(fold, totals[row], values.iter().copied()),
+                    _ => fold_each(fold, &mut totals[row / length * inner..][..inner], values),
+                }
+            }
+        }
+        Ok(Tensor::vector(totals))
     }
     let identity = fold.identity(x.dtype())?;
     if x.is_empty() {
         return Ok(filled(&identity.cast(x.dtype())?, shape));
     }
-    let lines = transpose(x, &[&other_axes(x.shape().len(), axes), axes].concat()).cast(identity.dtype())?;
-    with_number!(lines.dtype(), kernel(fold, &identity, &lines, shape)).cast(x.dtype())
+    let length = axes.iter().map(|&axis| x.shape()[axis]).product();
+    let (lines, inner) = match axes.last().filter(|_| axes.windows(2).all(|pair| pair[0] + 1 == pair[1])) {
+        Some(last) => (x.clone(), x.shape()[last + 1..].iter().product()),
+        None => (transpose(x, &[&other_axes(x.shape().len(), axes), axes].concat()), 1),
+    };
+    with_number!(identity.dtype(), kernel(fold, &identity, &lines, [length, inner]))?.reshaped(shape).cast(x.dtype())
 }
 
 pub(super) fn scan(fold: Fold, x: &Tensor, axis: usize) -> Result<Tensor, OpError> {
