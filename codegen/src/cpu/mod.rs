@@ -20,6 +20,7 @@ mod store;
 mod sweep;
 mod tile;
 mod weights;
+mod windows;
 
 use rulec_ir::{Dim, Graph};
 

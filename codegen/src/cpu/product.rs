@@ -35,6 +35,9 @@ const LOW_BLOCK_ROWS: usize = 48;
 const SHALLOW_STEPS: usize = 64;
 const TALL_BLOCK_ROWS: usize = 2048;
 const GROUP_COLUMNS: usize = 64;
+/// If they run along the columns, a group is wider instead: as wide as lets a strip have this many elements, up to a limit.
+const SHALLOW_STRIP: usize = 1 << 12;
+const WIDE_GROUP_COLUMNS: usize = 512;
 /// Groups are narrower if threads would otherwise have fewer tasks to share.
 const ENOUGH_TASKS: i64 = 12;
 /// Bounds the scratch memory, as a strip holds all the taps of a channel.
@@ -89,7 +92,13 @@ impl Scheduler<'_> {
             _ => BLOCK_ROWS,
         };
         let rows = Rows::new(product.row_count(), tile.rows, most_rows);
-        let layout = layout(self.fusion, product, &axes.shape()[rank + product.rows.len()..], tile, &rows)?;
+        let width = match product.steps().as_usize() {
+            Some(steps @ 1..=SHALLOW_STEPS) if !is_turned && !product.row_count().surely_le(&tile.rows.into()) => {
+                (SHALLOW_STRIP / steps).min(WIDE_GROUP_COLUMNS)
+            }
+            _ => GROUP_COLUMNS,
+        };
+        let layout = layout(self.fusion, product, &axes.shape()[rank + product.rows.len()..], tile, &rows, width)?;
         let packed = weights.map(|weights| self.packed(&weights, rank, &layout)).transpose()?;
 
         let kept_rows = if layout.depth.is_one_strip() && !is_turned { tile.rows } else { rows.most_in_block() };
@@ -117,14 +126,17 @@ fn left_axes(product: &Product, weights: Option<&Formula>) -> Remap {
     axes
 }
 
-fn layout(fusion: &Fusion, product: &Product, depth: &[Dim], tile: Tile, rows: &Rows) -> Result<Layout, CodegenError> {
+/// Groups have about `width` columns at most.
+fn layout(fusion: &Fusion, product: &Product, depth: &[Dim], tile: Tile, rows: &Rows, width: usize) -> Result<Layout, CodegenError> {
     let unit = if let Right::Patches(patches) = &product.right { Dim::product(&patches.taps) } else { 16usize.into() };
     let Some(unit) = unit.as_usize().filter(|unit| (1..=MAX_TAPS).contains(unit)) else {
         refuse!(CodegenError::Limit, "a convolution's window of {unit} elements is too large");
     };
     let (depth, columns) = (Depth::new(depth, STRIP_STEPS, unit), product.columns.clone());
-    let mut layout = Layout { tile, panels: GROUP_COLUMNS.div_ceil(tile.columns()), depth, columns };
-    if fusion.expected(&Dim::product(product.batch.iter().chain([&rows.blocks(), &layout.groups()]))) < ENOUGH_TASKS {
+    let mut layout = Layout { tile, panels: width.div_ceil(tile.columns()), depth, columns };
+    let tasks = |layout: &Layout| Dim::product(product.batch.iter().chain([&rows.blocks(), &layout.groups()]));
+    let fewest_panels = GROUP_COLUMNS.div_ceil(tile.columns()).div_ceil(2);
+    while layout.panels > fewest_panels && fusion.expected(&tasks(&layout)) < ENOUGH_TASKS {
         layout.panels = layout.panels.div_ceil(2);
     }
     if let Some(columns @ 1..) = product.columns.as_usize() {
@@ -132,6 +144,14 @@ fn layout(fusion: &Fusion, product: &Product, depth: &[Dim], tile: Tile, rows: &
         layout.panels = panels.div_ceil(panels.div_ceil(layout.panels));
     }
     Ok(layout)
+}
+
+impl Layout {
+    /// How many panels a single row takes side by side. It divides those of a group, whose sums have no spare room.
+    fn panels_at_once(&self) -> usize {
+        let most = GROUP_COLUMNS.div_ceil(self.tile.columns());
+        (1..=most).rfind(|&count| self.panels.is_multiple_of(count)).unwrap_or(1)
+    }
 }
 
 /// Where each of `height` rows starts in `left`, which is over `[batch.., rows..]` and more.
@@ -251,7 +271,7 @@ impl<'k> Nest<'k, '_> {
         let along = |step| Point::scalar(k, &strip.span.coordinates(step, &sum_axes)).index(&in_row);
 
         // One row of one panel has too few sums to hide the latency of adding to them.
-        let at_once = if height == 1 { self.layout.panels } else { 1 };
+        let at_once = if height == 1 { self.layout.panels_at_once() } else { 1 };
         k.for_steps(k.int(0)..strip.panels, k.int(at_once), |first| {
             let panels: Vec<Val> = (0..at_once).map(|n| (first + n).min(strip.panels - 1)).collect();
             let right = &|step| panels.iter().flat_map(|&panel| self.panel_row(pass, height, panel, step)).collect();
@@ -308,6 +328,10 @@ impl<'k> Nest<'k, '_> {
             k.for_vectors(columns, &self.product.columns, lanes, |column, live| {
                 let point = result_point(&formula.shape, &[matrix, at].concat(), column, live);
                 point.store(target, point.finish(formula, self.sums.load(sums + column, Lanes::all(lanes))));
+                if self.product.steps().surely_le(&SHALLOW_STEPS.into()) {
+                    let next_tile = k.dim(&target.at.strides[self.product.row_axes.end - 1]) * self.layout.tile.rows;
+                    point.array(target).prefetch(point.index(&target.at) + next_tile);
+                }
             });
         });
     }

@@ -1,38 +1,28 @@
 //! Reductions. Vectors lie along the terms of one result, or along neighbouring results, whichever gathers less.
 //!
-//! Each step of a total waits for the one before it. So a row has several vectors of totals, and the windows of a pool
-//! or of a depthwise convolution are summed for several pixels side by side:
-//!
-//! ```text
-//! for each task: a line of pixels
-//!   for each 7 pixels, and each vector of channels
-//!     for each tap: load its weights once, and add to 7 totals
-//!     for each of those pixels: finish its total, and store it
-//! ```
+//! Each step of a total waits for the one before it, so a row has several vectors of totals. Pools and depthwise
+//! convolutions have [a loop nest of their own](super::windows).
 
 use std::ops::Range;
 
 use rulec_ir::{DType, Dim, Fold};
 
 use super::sweep::{LOOP_CHUNK, Results, across, along_last, chained, gathers};
-use crate::fuse::{Formula, Kind, Stage, div_ceil, identity_bits};
+use super::windows::side_by_side;
+use crate::fuse::{Formula, Kind, Stage, identity_bits};
 use crate::kernel::{Builder, Lanes, Point, SHORT_SUM, Val, combine, coordinates, fold_lanes, sum_dtype};
 
 /// A loop of this many rounds, such as that over a small window, is written out.
 const UNROLLED_TERMS: usize = 9;
 /// A column of this many elements stays cached until its neighbours are read.
 const SHORT_COLUMN: usize = 128;
-/// How many pixels are summed side by side. Each has an address in a general register.
-const SIDE_BY_SIDE: [usize; 4] = [8, 7, 6, 5];
-/// How many such runs of pixels a task has.
-const RUNS_PER_TASK: usize = 8;
 /// The terms of a formula that is short enough to be written out for each pixel.
 const SHORT_FORMULA: usize = 5;
 
-type Step<'k, 'a> = &'a dyn Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>;
+pub type Step<'k, 'a> = &'a dyn Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>;
 
 /// Nested loops over `shape` that carry some values. `step` gets `at` with their counters after it.
-fn fold_over<'k>(shape: &[Dim], at: &[Val<'k>], initial: &[Val<'k>], step: Step<'k, '_>) -> Vec<Val<'k>> {
+pub fn fold_over<'k>(shape: &[Dim], at: &[Val<'k>], initial: &[Val<'k>], step: Step<'k, '_>) -> Vec<Val<'k>> {
     let k = initial[0].k;
     let Some((size, inner)) = shape.split_first() else { return step(at, initial) };
     let round = |counter: Val<'k>, state: &[Val<'k>]| fold_over(inner, &[at, &[counter]].concat(), state, step);
@@ -86,13 +76,13 @@ pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes:
     let is_short = terms.surely_le(&SHORT_COLUMN.into());
     let is_window = is_short && split > 1 && stage.formula.terms().len() <= SHORT_FORMULA && cost(split - 1) <= 2;
     if is_window && !terms.surely_le(&4usize.into()) && dtype.is_float() && !kept[split - 2].surely_le(&3usize.into()) {
-        return reduction.side_by_side(&stage, lanes);
+        return side_by_side(k, &stage, fold, split, lanes);
     }
     // A long way down the columns is slow unless each step takes whole cache lines.
     along_last(k, &stage, split, LOOP_CHUNK, if is_short { lanes } else { chained(lanes, &kept[split - 1]) }, results)
 }
 
-fn finish_of(stage: &Stage) -> &Formula {
+pub fn finish_of(stage: &Stage) -> &Formula {
     let Kind::Reduce { finish, .. } = &stage.kind else { unreachable!("the stage is a reduction") };
     finish
 }
@@ -151,42 +141,5 @@ impl<'k> Reduction<'k> {
             point.store(&stage.target, point.finish(finish_of(stage), total.convert(self.dtype)));
         });
         Dim::product(kept)
-    }
-
-    /// The last two kept axes are called pixels and channels here.
-    fn side_by_side(&self, stage: &Stage, lanes: usize) -> Dim {
-        let (k, rank, shape) = (self.k, self.split - 2, &stage.formula.shape);
-        let (pixels, channels) = (&shape[rank], &shape[rank + 1]);
-        let least_waste = |size: usize| SIDE_BY_SIDE.into_iter().min_by_key(|&run| size.next_multiple_of(run));
-        let run = pixels.as_usize().and_then(least_waste).unwrap_or(SIDE_BY_SIDE[0]);
-        let room = k.scratch(self.dtype, run * lanes);
-        let grid = [&shape[..rank], &[div_ceil(pixels, run * RUNS_PER_TASK), div_ceil(channels, LOOP_CHUNK)]].concat();
-        k.for_tasks(|task| {
-            let at = coordinates(task, &grid);
-            let piece = |axis: usize, size: usize| at[axis] * size..(at[axis] * size + size).min(k.dim(&shape[axis]));
-            let (outer, line) = (&at[..rank], piece(rank, run * RUNS_PER_TASK));
-            k.for_steps(line.clone(), k.int(run), |first| {
-                // Pixels past the end are the last one again, and are not stored.
-                let places = Vec::from_iter((0..run).map(|number| (first + number).min(line.end - 1)));
-                k.for_vectors(piece(rank + 1, LOOP_CHUNK), channels, lanes, |channel, live| {
-                    let point =
-                        |pixel, taps: &[Val<'k>]| Point::new(k, &[outer, &[pixel, channel], taps], rank + 1, live);
-                    let step = |taps: &[Val<'k>], totals: &[Val<'k>]| {
-                        let add = |(&pixel, &total)| point(pixel, taps).accumulate(self.fold, &stage.formula, total);
-                        places.iter().zip(totals).map(add).collect()
-                    };
-                    let totals =
-                        fold_over(&shape[self.split..], &[], &vec![self.identity(self.dtype, lanes); run], &step);
-                    for (number, total) in totals.into_iter().enumerate() {
-                        room.store(k.int(number * lanes), Lanes::all(lanes), total);
-                    }
-                    k.for_each(k.int(0)..(line.end - first).min(run), |number| {
-                        let (point, total) = (point(first + number, &[]), room.load(number * lanes, Lanes::all(lanes)));
-                        point.store(&stage.target, point.finish(finish_of(stage), total));
-                    });
-                });
-            });
-        });
-        Dim::product(&grid)
     }
 }

@@ -20,6 +20,11 @@ use crate::kernel::{Builder, Lanes, Point, SHORT_STRIDE, Val, combine, coordinat
 const MAP_CHUNK: usize = 2048;
 /// The same where each element is a loop of its own.
 pub const LOOP_CHUNK: usize = 512;
+/// The fewest elements of a copy that may not fit the caches.
+const LONG_COPY: i64 = 1 << 18;
+/// The most elements of a row in a task of a scatter, and how many updates ahead it fetches the row that they go to.
+const SCATTER_CHUNK: usize = 256;
+const ROWS_AHEAD: usize = 4;
 /// The rows and the columns of a task that goes in squares.
 const TASK_SIDE: usize = 64;
 /// How many vectors of totals a long row has, so that each step need not wait for the last.
@@ -166,10 +171,25 @@ fn in_squares<'k>(k: &'k Builder, stage: &Stage, last: usize, lanes: usize, resu
     Dim::product(&grid)
 }
 
+/// The C library knows when a copy is too long for the caches, and then writes without first reading what it replaces.
+fn long_copy(k: &Builder, Stage { formula, target, .. }: &Stage) -> Option<Dim> {
+    let (source, count) = (formula.as_view()?, formula.count());
+    let is_run = |view: &View| view.at.strides[..] == [Dim::ONE] && view.dtype == target.dtype;
+    (is_run(source) && is_run(target) && target.dtype != DType::Bool && typical(&count) >= LONG_COPY).then(|| {
+        let [to, from] = [target, source].map(|view| k.array(view.buffer, view.dtype, &view.at.offset));
+        let tasks = k.tasks();
+        to.copy_from(from, tasks.start * MAP_CHUNK..(tasks.end * MAP_CHUNK).min(k.dim(&count)));
+        div_ceil(&count, MAP_CHUNK)
+    })
+}
+
 pub fn map<'k>(k: &'k Builder, stage: &Stage, lanes: usize) -> Dim {
     let stage = stage.in_target_order(stage.formula.shape.len());
     let stage = stage.remap(&stage.merged_axes(0..stage.formula.shape.len()).into_iter().collect());
     let (shape, rank) = (&stage.formula.shape, stage.formula.shape.len());
+    if let Some(tasks) = long_copy(k, &stage) {
+        return tasks;
+    }
     let results: Results<'k, '_> = &|stage, at, axis, lanes| Point::new(k, &[at], axis, lanes).evaluate(&stage.formula);
     across(k, &stage, rank, lanes, results).unwrap_or_else(|| {
         // A gather takes as long for a few lanes as for all.
@@ -225,13 +245,24 @@ fn scan_by_rows<'k>(k: &'k Builder, stage: &Stage, fold: Fold, identity: Val<'k>
 /// Tasks split the columns, so that the updates of one element keep their order.
 pub fn scatter(k: &Builder, stage: &Stage, rows: &View, stride: &Dim, fold: Option<Fold>, lanes: usize) -> Dim {
     let (stage, columns, updates) = stage.in_lines();
-    sweep(k, &columns, LOOP_CHUNK, lanes, |at, lanes| {
-        k.for_each(k.int(0)..k.dim(&updates), |update| {
-            let shift = Point::scalar(k, &[update]).load(rows) * k.dim(stride);
-            let point = Point::new(k, &[at, &[update]], columns.len() - 1, lanes);
-            let new = point.evaluate(&stage.formula);
-            let value = fold.map_or(new, |fold| combine(fold, point.load_shifted(&stage.target, shift), new));
-            point.store_shifted(&stage.target, shift, value);
+    let last = columns.len() - 1;
+    let lanes = if columns[last] == Dim::ONE { 1 } else { lanes };
+    let grid = [&columns[..last], &[div_ceil(&columns[last], SCATTER_CHUNK)]].concat();
+    k.for_tasks(|task| {
+        let (at, count) = (coordinates(task, &grid), k.dim(&updates));
+        let piece = at[last] * SCATTER_CHUNK..(at[last] * SCATTER_CHUNK + SCATTER_CHUNK).min(k.dim(&columns[last]));
+        let shift_of = |update| Point::scalar(k, &[update]).load(rows) * k.dim(stride);
+        k.for_each(k.int(0)..count, |update| {
+            let shift = shift_of(update);
+            let later = (lanes > 1).then(|| shift_of((update + ROWS_AHEAD).min(count - 1)));
+            k.for_vectors(piece.clone(), &columns[last], lanes, |column, live| {
+                let point = Point::new(k, &[&at[..last], &[column, update]], last, live);
+                later.inspect(|&later| point.array(&stage.target).prefetch(point.index(&stage.target.at) + later));
+                let new = point.evaluate(&stage.formula);
+                let value = fold.map_or(new, |fold| combine(fold, point.load_shifted(&stage.target, shift), new));
+                point.store_shifted(&stage.target, shift, value);
+            });
         });
-    })
+    });
+    Dim::product(&grid)
 }

@@ -38,7 +38,14 @@ impl Fusion {
         let added = |pads: &[Dim]| -> Vec<Dim> {
             [Dim::ZERO; 2].into_iter().chain(pads.iter().map(|pad| pad.maximum(&Dim::ZERO))).collect()
         };
-        let (low, high) = (added(&window.low), added(&window.high));
+        // With a stride, the last window may end before the padding does.
+        let reached = |(axis, high): (usize, &Dim)| {
+            let last = |count: &Dim, step: usize| &(count - &Dim::ONE) * &step.into();
+            let end = &last(&pixels[axis], window.strides[axis]) + &last(&taps[axis], window.dilations[axis]);
+            let past = &(&end + &Dim::ONE) - &(&x.shape[axis + 2] + &window.low[axis]);
+            past.as_int().zip(high.as_int()).map_or(high.clone(), |(past, high)| past.min(high).into())
+        };
+        let (low, high) = (added(&window.low), added(&Vec::from_iter(window.high.iter().enumerate().map(reached))));
         let cropped = low[2..].iter().zip(&window.low).map(|(added, asked)| added - asked);
         let origin = [Dim::ZERO; 2].into_iter().chain(cropped).collect();
 

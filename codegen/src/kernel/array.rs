@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rulec_ir::{DType, Dim};
 
-use super::{Access, Builder, Expression, Memory, Statement, Val, carrier};
+use super::{Access, Address, Builder, Expression, Memory, Statement, Val, carrier};
 use crate::plan::{Argument, BufferId};
 
 /// Elements up to this far apart are loaded with all that lies between them, and then shuffled.
@@ -164,6 +164,13 @@ impl<'k> Array<'k> {
     pub fn store_strided(self, index: Val<'k>, stride: &Dim, lanes: Lanes<'k>, value: Val<'k>) {
         let spread = || index + self.k.lane_numbers(lanes.count) * self.k.dim(stride);
         self.store(if *stride == Dim::ONE { index } else { spread() }, lanes, value);
+    }
+
+    /// Takes a range of elements from the same places of another array of its dtype.
+    pub fn copy_from(self, source: Array<'k>, range: Range<Val<'k>>) {
+        let size = self.dtype.size();
+        let start = |array: Array<'k>| Address { memory: array.memory, offset: (array.placed(range.start) * size).register };
+        self.k.push(Statement::Copy([self, source].map(start), ((range.end - range.start) * size).register));
     }
 
     pub fn prefetch(self, index: Val<'k>) {

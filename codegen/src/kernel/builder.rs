@@ -184,9 +184,14 @@ impl Builder {
         self.for_steps(range, self.int(1), body);
     }
 
-    pub fn for_tasks<'k>(&'k self, body: impl FnOnce(Val<'k>)) {
+    /// Those that this call is to do.
+    pub fn tasks(&self) -> Range<Val<'_>> {
         let [first, end] = [Expression::FirstTask, Expression::EndTask].map(|bound| self.define(DType::I64, 1, bound));
-        self.for_each(first..end, body);
+        first..end
+    }
+
+    pub fn for_tasks<'k>(&'k self, body: impl FnOnce(Val<'k>)) {
+        self.for_each(self.tasks(), body);
     }
 
     /// Runs one of two blocks, which give values of the same types.

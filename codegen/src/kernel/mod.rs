@@ -249,6 +249,8 @@ pub enum Statement {
     Store(Access, Register),
     /// Asks for the byte at this offset to be brought near. It need not exist.
     Prefetch(Memory, Register),
+    /// Has the C library copy some bytes from the second place to the first.
+    Copy([Address; 2], Register),
     Simt(Effect),
     /// Runs a routine, which is a kernel with no tasks. It has the caller's scratch memory, and these arguments.
     Call(Arc<Kernel>, Vec<Passed>),

@@ -169,7 +169,12 @@ impl<'k> Point<'k> {
 
     /// Takes the formula into a reduction's total, in one rounding if that adds a product of floats.
     pub fn accumulate(&self, fold: Fold, formula: &Formula, total: Val<'k>) -> Val<'k> {
-        let (values, last) = (self.values(formula, &[], None), &formula.terms()[formula.terms().len() - 1]);
+        self.accumulate_loaded(fold, formula, &[], total)
+    }
+
+    /// The same with its plain loads done already.
+    pub fn accumulate_loaded(&self, fold: Fold, formula: &Formula, loaded: &[Val<'k>], total: Val<'k>) -> Val<'k> {
+        let (values, last) = (self.values(formula, loaded, None), &formula.terms()[formula.terms().len() - 1]);
         let adds_floats = fold == Fold::Sum && last.dtype.is_float() && last.dtype == total.ty.dtype;
         match last.operands[..] {
             [a, b] if adds_floats && last.op == Op::Binary(Binary::Mul) => values[a].mul_add(values[b], total),

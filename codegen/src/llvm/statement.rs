@@ -198,6 +198,11 @@ impl<'c> Translator<'_, 'c> {
                         [0, 2, 1].map(|n| self.context.i32_type().const_int(n, false).into());
                     self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, read, second_level, data])?;
                 }
+                Statement::Copy(places, bytes) => {
+                    let [to, from] = places.map(|place| self.address(place.memory, DType::U8, place.offset));
+                    let [to, from] = [to?, from?].map(Value::into_pointer_value);
+                    self.builder.build_memmove(to, 1, from, 1, self.value(*bytes).into_int_value())?;
+                }
                 Statement::Simt(effect) => self.effect(effect)?,
                 Statement::Call(routine, passed) => self.call_routine(routine, passed)?,
                 Statement::Loop(repeat) => self.repeat(repeat)?,
