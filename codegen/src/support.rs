@@ -48,7 +48,7 @@ fn suits(fused: &Fused, operands: &[TensorType]) -> bool {
             operands.iter().all(has_elements) && size.is_some_and(|size| BLOCK_SIZES.contains(&size))
         }
         Fused::Depthwise(_) => suits_convolution(operands.get(1)),
-        Fused::NarrowDot { .. } => operands.len() == 2,
+        Fused::NarrowDot { .. } | Fused::Bf16Dot(_) => operands.len() == 2,
         Fused::Store | Fused::Places | Fused::Suppress => true,
         Fused::Softmax | Fused::LogSoftmax | Fused::LayerNorm { .. } => normalises_rows(fused, operands),
     }

@@ -30,8 +30,10 @@ const LEVELS: &[Level] = &[
     x86("x86-64-v3", Some("avx2"), "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt,+movbe"),
     x86("x86-64-v4", Some("avx512"), "+avx512f,+avx512bw,+avx512cd,+avx512dq,+avx512vl"),
     Level { cpu: "x86-64-v4", ..x86("x86-64-v4-vnni", None, "+avx512vnni") },
+    Level { cpu: "x86-64-v4", ..x86("x86-64-v4-bf16", None, "+avx512bf16") },
     Level { name: "aarch64", alias: Some("neon"), architecture: "aarch64", cpu: "generic", adds: "+neon" },
     Level { name: "aarch64-dotprod", alias: None, architecture: "aarch64", cpu: "generic", adds: "+dotprod" },
+    Level { name: "aarch64-bf16", alias: None, architecture: "aarch64", cpu: "generic", adds: "+bf16" },
 ];
 
 /// A CPU's name and features, as LLVM spells them.
@@ -70,6 +72,7 @@ impl Cpu {
     pub fn portable(name: &str) -> Result<Cpu, CodegenError> {
         let host = Cpu::host()?;
         let wanted = |&at: &usize| match name {
+            "native" if Cpu::level(at).gains_by_bf16_pairs() && !host.gains_by_bf16_pairs() => false,
             "native" => Cpu::level(at).lacking_in(&host).is_none(),
             _ => LEVELS[at].name == name || LEVELS[at].alias == Some(name),
         };
@@ -137,7 +140,16 @@ impl Cpu {
     /// Those of one core at 2.5 GHz that starts two multiply-adds in a cycle, at the share of that which products reach.
     pub fn rates(&self) -> Rates {
         let lanes = self.lanes(DType::F32) as u64;
-        Rates { flops: 8 * lanes, bytes: 16, launch: 400, lanes, fuses: true }
+        Rates { flops: 8 * lanes, bytes: 16, launch: 400, lanes, fuses: true, has_bf16: self.has_bf16() }
+    }
+
+    fn has_bf16(&self) -> bool {
+        self.has("+avx512bf16") || self.has("+bf16")
+    }
+
+    /// Intel's CPUs with AMX are reported to take longer over a pair of bf16 than over two multiply-adds of f32.
+    pub(crate) fn gains_by_bf16_pairs(&self) -> bool {
+        self.has_bf16() && !self.has("+amx-bf16")
     }
 
     pub(crate) fn has(&self, feature: &str) -> bool {

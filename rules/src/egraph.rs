@@ -133,7 +133,11 @@ impl Analysis<Term> for Shapes<'_> {
         let merged = Class {
             results: if knowledge(&from) > knowledge(to) { from.results.clone() } else { to.results.clone() },
             node: to.node.into_iter().chain(from.node).min(),
-            usage: Usage { users: to.usage.users + from.usage.users, device: to.usage.device.or(from.usage.device) },
+            usage: Usage {
+                users: to.usage.users + from.usage.users,
+                device: to.usage.device.or(from.usage.device),
+                stored: to.usage.stored || from.usage.stored,
+            },
         };
         let changed = DidMerge(merged != *to, merged != from);
         *to = merged;

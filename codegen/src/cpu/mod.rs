@@ -49,6 +49,7 @@ pub fn compile(graph: &Graph, target: &Cpu) -> Result<Compiled, CodegenError> {
     // The keys and values of a wider head would not fit a thread's own memory.
     let abilities = Abilities {
         byte_products: byte_products(target),
+        bf16_pairs: target.gains_by_bf16_pairs(),
         widest_head: 256,
         skips_keys: true,
         continues_inputs: true,

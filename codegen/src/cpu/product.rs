@@ -127,7 +127,14 @@ fn left_axes(product: &Product, weights: Option<&Formula>) -> Remap {
 }
 
 /// Groups have about `width` columns at most.
-fn layout(fusion: &Fusion, product: &Product, depth: &[Dim], tile: Tile, rows: &Rows, width: usize) -> Result<Layout, CodegenError> {
+fn layout(
+    fusion: &Fusion,
+    product: &Product,
+    depth: &[Dim],
+    tile: Tile,
+    rows: &Rows,
+    width: usize,
+) -> Result<Layout, CodegenError> {
     let unit = if let Right::Patches(patches) = &product.right { Dim::product(&patches.taps) } else { 16usize.into() };
     let Some(unit) = unit.as_usize().filter(|unit| (1..=MAX_TAPS).contains(unit)) else {
         refuse!(CodegenError::Limit, "a convolution's window of {unit} elements is too large");

@@ -111,10 +111,12 @@ impl<'k> Run<'k, '_> {
     fn add_line(&self, line: &[Val<'k>], width: usize, paces: &[usize], totals: &[Val<'k>]) -> Vec<Val<'k>> {
         let (k, mut totals, mut loaded) = (self.first.k, totals.to_vec(), FxHashMap::default());
         let fastest = paces.iter().copied().max().unwrap_or(0);
-        for (number, tap) in iproduct!(0..totals.len(), 0..width).sorted_by_key(|(number, tap)| number * fastest + tap) {
+        for (number, tap) in iproduct!(0..totals.len(), 0..width).sorted_by_key(|(number, tap)| number * fastest + tap)
+        {
             let load = |(which, (view, &pace)): (usize, (&View, &usize))| {
                 *loaded.entry((which, number * pace + tap)).or_insert_with(|| {
-                    let reach = if pace == 0 { k.int(tap) } else { (self.last * pace + (width - 1)).min(number * pace + tap) };
+                    let reach =
+                        if pace == 0 { k.int(tap) } else { (self.last * pace + (width - 1)).min(number * pace + tap) };
                     self.point(k.int(0), &[line, &[reach]].concat()).load(view)
                 })
             };

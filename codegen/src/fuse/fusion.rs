@@ -45,6 +45,8 @@ pub struct Fusion {
 #[derive(Clone, Copy, Default)]
 pub struct Abilities {
     pub byte_products: ByteProducts,
+    /// Whether it multiplies two bf16 in each word.
+    pub bf16_pairs: bool,
     /// The half floats that it multiplies as they are, into f32 sums, and that its normalisations store.
     pub halves: &'static [DType],
     /// The most features of a head whose attention it does in one stage.

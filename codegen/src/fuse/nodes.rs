@@ -26,6 +26,7 @@ impl Fusion {
                 Fused::LogSoftmax => self.log_softmax(operands[0]),
                 Fused::LayerNorm { epsilon } => self.layer_norm(epsilon, operands),
                 Fused::Depthwise(window) => self.depthwise(operands[0], operands[1], &window, &shape[2..]),
+                Fused::Bf16Dot(dot) => self.bf16_dot(&dot, [operands[0], operands[1]], shape),
                 Fused::NarrowDot { dot, small } => self.narrow_dot(&dot, small, [operands[0], operands[1]], shape),
                 Fused::Windows { sizes, window } => self.channel_windows(operands[0], &sizes, &window, shape),
                 Fused::Attention { rows, zero_nan } => {

@@ -102,6 +102,8 @@ pub enum Words {
     SmallBytes,
     /// Four `u8` on the left, and four `i8` on the right.
     Bytes,
+    /// Two bf16. The word travels as an f32, which its sums are.
+    Bf16Pairs,
 }
 
 #[derive(Clone, Debug)]
@@ -169,7 +171,7 @@ impl Words {
     pub fn parts(self) -> usize {
         match self {
             Words::Whole => 1,
-            Words::Halves => 2,
+            Words::Halves | Words::Bf16Pairs => 2,
             Words::SmallBytes | Words::Bytes => 4,
         }
     }

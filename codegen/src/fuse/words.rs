@@ -1,4 +1,4 @@
-//! Products of narrow integers, several of which a device multiplies at once in each 32-bit word.
+//! Products of narrow numbers, several of which a device multiplies at once in each 32-bit word.
 
 use rulec_ir::{Binary, DType, Dim, Dot};
 
@@ -26,24 +26,34 @@ impl Fusion {
             ((DType::U8, DType::I8), ByteProducts::Small) if small => Some((Words::SmallBytes, DType::U8)),
             _ => None,
         };
-        let (words, left) = self.in_words(a, bytes.into_iter().chain([(Words::Halves, DType::I16)]), &dot.sum_a);
+        let choices = bytes.into_iter().chain([(Words::Halves, DType::I16)]);
+        let (words, left) = self.in_words(a, choices, &dot.sum_a).unwrap_or_else(|| (Words::Whole, a.cast(DType::I32)));
         let product = self.contraction_in(words, dot, &left, &right, shape);
         self.product(product, shape)
     }
 
-    /// The first of `choices` whose words the sum fills, with `a` stored as their parts if it has any.
+    /// `core.bf16_dot`. Where the device or the length of the sum allows no pairs, the operands are widened.
+    pub(super) fn bf16_dot(&mut self, dot: &Dot, [a, b]: [&Formula; 2], shape: &[Dim]) -> Formula {
+        let pairs = self.abilities.bf16_pairs.then_some((Words::Bf16Pairs, DType::BF16));
+        let Some((words, left)) = self.in_words(a, pairs.into_iter(), &dot.sum_a) else {
+            return self.dot(dot, a, b, shape);
+        };
+        let bits = Formula::apply(Op::Bitcast, DType::U16, &[b]).cast(DType::I32);
+        let product = self.contraction_in(words, dot, &left, &bits, shape);
+        self.product(product, shape)
+    }
+
+    /// The first of `choices` whose words the sum fills, with `a` stored as their parts.
     fn in_words(
         &mut self,
         a: &Formula,
         mut choices: impl Iterator<Item = (Words, DType)>,
         sum: &[usize],
-    ) -> (Words, Formula) {
-        let whole = || (Words::Whole, a.cast(DType::I32));
+    ) -> Option<(Words, Formula)> {
         // A word's parts lie along the channels of a convolution: the axis that is innermost in memory, or the longest.
-        let best = sum.iter().max_by_key(|&&axis| (holds_words(a, axis), typical(&a.shape[axis])));
-        let Some(&axis) = best else { return whole() };
+        let axis = *sum.iter().max_by_key(|&&axis| (holds_words(a, axis), typical(&a.shape[axis])))?;
         let fills = |size: &Dim, words: Words| size.exact_div(&words.parts().into()).is_some();
-        let Some((words, dtype)) = choices.find(|choice| fills(&a.shape[axis], choice.0)) else { return whole() };
+        let (words, dtype) = choices.find(|choice| fills(&a.shape[axis], choice.0))?;
         let narrow = a.cast(dtype);
         let aligned = |view: &&View| {
             let others = view.at.strides.iter().enumerate().filter(|(other, _)| *other != axis);
@@ -52,7 +62,7 @@ impl Fusion {
         };
         let order = moved_last(a.shape.len(), axis);
         let view = narrow.as_view().filter(aligned).cloned().unwrap_or_else(|| self.copy_in(&narrow, &order));
-        (words, Formula::load(view, &a.shape))
+        Some((words, Formula::load(view, &a.shape)))
     }
 }
 
@@ -77,6 +87,7 @@ impl Words {
             bits.binary(Binary::Shl, &literal(number * width))
         };
         let right = (1..self.parts()).fold(part(0), |word, number| word.binary(Binary::Or, &part(number)));
-        (Formula::load(View { dtype: DType::I32, at, ..*view }, &shape), right)
+        let right = if self == Words::Bf16Pairs { Formula::apply(Op::Bitcast, DType::F32, &[&right]) } else { right };
+        (Formula::load(View { dtype: right.dtype(), at, ..*view }, &shape), right)
     }
 }

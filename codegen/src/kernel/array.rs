@@ -169,7 +169,8 @@ impl<'k> Array<'k> {
     /// Takes a range of elements from the same places of another array of its dtype.
     pub fn copy_from(self, source: Array<'k>, range: Range<Val<'k>>) {
         let size = self.dtype.size();
-        let start = |array: Array<'k>| Address { memory: array.memory, offset: (array.placed(range.start) * size).register };
+        let start =
+            |array: Array<'k>| Address { memory: array.memory, offset: (array.placed(range.start) * size).register };
         self.k.push(Statement::Copy([self, source].map(start), ((range.end - range.start) * size).register));
     }
 

@@ -89,7 +89,9 @@ fn hollow_out(kernel: &mut Kernel, number: usize) -> Fillings {
         }
         let Statement::Let(register, expression) = statement else { return };
         match *expression {
-            Expression::Constant(bits) if let Some(size) = as_size(register, bits) => sizes.push(Filling::Constant(size)),
+            Expression::Constant(bits) if let Some(size) = as_size(register, bits) => {
+                sizes.push(Filling::Constant(size))
+            }
             Expression::Argument(position) => sizes.push(Filling::Argument(position)),
             _ => return,
         }

@@ -137,6 +137,8 @@ pub enum Expression {
     ByteProducts(Register, Register, Register),
     /// The same for signed bytes on both sides. It needs NEON's dot products.
     SignedByteProducts(Register, Register, Register),
+    /// The same for f32 lanes that each hold two bf16. It needs an instruction for that.
+    Bf16Products(Register, Register, Register),
     /// Two `i16` for each such lane, each the sum of two neighbouring products, which must fit. It needs AVX2.
     BytePairs(Register, Register),
     /// The `i32` sum of each two neighbours of those.

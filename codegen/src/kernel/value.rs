@@ -89,7 +89,7 @@ impl<'k> Val<'k> {
         }
     }
 
-    /// `sum` plus the products of the narrow integers in two vectors of words, or of the numbers themselves.
+    /// `sum` plus the products of the narrow numbers in two vectors of words, or of the numbers themselves.
     pub fn dot_add(self, words: Words, right: Val<'k>, sum: Val<'k>) -> Val<'k> {
         let ([a, b, c], lanes) = aligned([self, right, sum]);
         match words {
@@ -103,6 +103,7 @@ impl<'k> Val<'k> {
             }
             Words::SmallBytes => sum + self.byte_pairs(right).pair_sums(),
             Words::Bytes => self.k.define(DType::I32, lanes, Expression::ByteProducts(a, b, c)),
+            Words::Bf16Pairs => self.k.define(DType::F32, lanes, Expression::Bf16Products(a, b, c)),
         }
     }
 

@@ -71,7 +71,9 @@ impl Expression {
             Shuffle(a, b, _) | Arithmetic(_, a, b) | Compare(_, a, b) | Scale(a, b) => vec![a, b],
             PairSums(a) => vec![a],
             BytePairs(a, b) => vec![a, b],
-            Select(a, b, c) | ByteProducts(a, b, c) | SignedByteProducts(a, b, c) => vec![a, b, c],
+            Select(a, b, c) | ByteProducts(a, b, c) | SignedByteProducts(a, b, c) | Bf16Products(a, b, c) => {
+                vec![a, b, c]
+            }
             Call(_, operands) => operands.iter_mut().collect(),
             Load(access) => access.registers(),
             Simt(_) => unreachable!("a GPU's kernels are not walked"),

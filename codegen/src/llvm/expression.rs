@@ -131,6 +131,15 @@ impl<'c> Translator<'_, 'c> {
                 let operands = [self.value(sum), self.bytes(a)?, self.bytes(b)?];
                 present(self.intrinsic("llvm.aarch64.neon.sdot", &[result, operands[1].get_type()], &operands)?)?
             }
+            Expression::Bf16Products(a, b, sum) => {
+                let pairs = self.context.bf16_type().vec_type(2 * ty.lanes as u32);
+                let [a, b] = [a, b].map(|words| builder.build_bit_cast(self.value(words), pairs, ""));
+                let operands = [self.value(sum), a?, b?];
+                present(match ty.lanes {
+                    16 => self.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", &[], &operands)?,
+                    _ => self.intrinsic("llvm.aarch64.neon.bfdot", &[result, pairs.into()], &operands)?,
+                })?
+            }
             Expression::ByteProducts(a, b, sum) if self.is_gpu() => self.gpu_byte_products([a, b, sum], ty)?,
             Expression::ByteProducts(a, b, sum) => {
                 let name = format!("llvm.x86.avx512.vpdpbusd.{}", ty.lanes * 32);

@@ -208,6 +208,8 @@ pub enum Fused {
         dot: Dot,
         small: bool,
     },
+    /// `(a, b)`: bf16 times bf16, summed in f32. Subnormal numbers may count as 0.
+    Bf16Dot(Dot),
     /// `(q, k, v, factor?, cap?, bias?, shown?, fill?, first?, end?)`: a softmax of each query's scores, times `v`.
     Attention {
         rows: Vec<Dim>,
@@ -417,6 +419,7 @@ impl Fused {
             "core.softmax" => Some(Fused::Softmax),
             "core.layer_norm" => Some(Fused::LayerNorm { epsilon: attrs.get("epsilon")?.as_float()? }),
             "core.depthwise" => Some(Fused::Depthwise(Reader(attrs).window().ok()?)),
+            "core.bf16_dot" => Some(Fused::Bf16Dot(Reader(attrs).dot().ok()?)),
             "core.narrow_dot" => {
                 Some(Fused::NarrowDot { dot: Reader(attrs).dot().ok()?, small: Reader(attrs).flag("small") })
             }

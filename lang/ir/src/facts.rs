@@ -136,7 +136,8 @@ impl Facts {
                     || known.any(|known| matches!(known, Fact::AtMost(c, d) if is_tighter(c, d)))
             }
             Fact::Equal(a, b) => {
-                let is_same = |c: &Dim, d: &Dim| !is_refuted([a, b, c, d]) && !is_refuted([c, d, a, b]) && a - b == c - d;
+                let is_same =
+                    |c: &Dim, d: &Dim| !is_refuted([a, b, c, d]) && !is_refuted([c, d, a, b]) && a - b == c - d;
                 known.any(|known| matches!(known, Fact::Equal(c, d) if is_same(c, d) || is_same(d, c)))
             }
             Fact::Broadcasts(a, b) => known.any(|known| {

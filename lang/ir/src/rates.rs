@@ -12,11 +12,13 @@ pub struct Rates {
     pub lanes: u64,
     /// Whether maps and views are done in passing, and values keep the order in memory that their kernels give them.
     pub fuses: bool,
+    /// Whether it has instructions for products of bf16.
+    pub has_bf16: bool,
 }
 
 impl Rates {
     /// Those of a runtime of which nothing is known, such as the one that will read a file.
-    pub const NOTIONAL: Rates = Rates { flops: 64, bytes: 16, launch: 2000, lanes: 8, fuses: false };
+    pub const NOTIONAL: Rates = Rates { flops: 64, bytes: 16, launch: 2000, lanes: 8, fuses: false, has_bf16: false };
 
     /// The nanoseconds of a kernel.
     pub fn time(&self, flops: u64, bytes: u64) -> u64 {

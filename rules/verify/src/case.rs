@@ -120,7 +120,8 @@ impl Subject for Drafted<'_> {
 
     fn usage(&self, value: Value) -> Usage {
         let readers = self.graph.nodes.iter().filter(|node| node.reads().any(|read| read == value)).count();
-        Usage { users: readers.max(1) + self.other_users, device: None }
+        let stored = self.graph[value.node].is_leaf() && self.graph[value].constant;
+        Usage { users: readers.max(1) + self.other_users, device: None, stored }
     }
 }
 

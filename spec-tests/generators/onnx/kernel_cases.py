@@ -56,6 +56,8 @@ def convolutions() -> Iterator[Case]:
         ("grouped", (48, 5, 2, 3), 3, 'auto_pad = "SAME_LOWER"'),
         ("depthwise", (23, 1, 3, 3), 23, "pads = [1, 1, 1, 1], strides = [2, 1]"),
         ("depthwise-wide", (16, 1, 5, 5), 16, "pads = [2, 2, 2, 2]"),
+        ("depthwise-strided", (80, 1, 5, 5), 80, "pads = [2, 2, 2, 2], strides = [2, 2]"),
+        ("depthwise-dilated", (80, 1, 3, 3), 80, "pads = [2, 2, 2, 2], strides = [1, 2], dilations = [2, 2]"),
         ("one-filter", (1, 9, 3, 3), 1, "pads = [1, 1, 1, 1]"),
         ("line", (32, 20, 5), 1, "pads = [2, 1], strides = [2]"),
         ("volume", (16, 6, 2, 3, 2), 1, "pads = [1, 1, 0, 0, 1, 1]"),
@@ -108,6 +110,9 @@ def lines() -> Iterator[Case]:
         yield Case(f"dft-{length}", "y = DFT(x)", {}, [{"x": floats(n, length, 2)} for n in (1, 3)])
     for size in (1, 2, 3, 4):
         yield Case(f"det-{size}", "y = Det(x)", {}, [{"x": floats(n, size, size)} for n in (2, 37)])
+    rows = [{"x": floats(n, 300), "i": RANDOM.permutation(n)[: n // 2, None], "u": floats(n // 2, 300)} for n in (5, 900)]
+    yield Case("scatter-rows", "y = ScatterND(x, i, u)", {}, rows)
+    yield Case("scatter-rows-fixed", "y = ScatterND(x, i, u)", {}, rows[1:])
     weights = {"p": np.array([0, 2, 4, 0, 1, 3])}
     yield Case("pad-reflect", 'y = Pad<mode = "reflect">(x, p)', weights, [{"x": floats(n, 4, 5)} for n in (1, 3)])
     feeds = [{"x": np.round(floats(3, length) * 9)} for length in (1, 70, 4100)]
@@ -169,6 +174,9 @@ def integers() -> Iterator[Case]:
 
 def narrow_weights() -> Iterator[Case]:
     feeds = [{"x": floats(n, 640)} for n in (1, 2, 45)]
+    yield Case("weights-f32", "y = Gemm<transB = 1>(x, w)", {"w": floats(75, 640)}, feeds)
+    few = [{"x": floats(n, 6)} for n in (1, 3, 700)]
+    yield Case("weights-shallow", "y = MatMul(x, w)", {"w": floats(6, 1100)}, few)
     yield Case("weights-f16", "e = Cast<to = 1>(w) y = MatMul(x, e)", {"w": floats(640, 75).astype(np.float16)}, feeds)
     for name, bound in [("i8", 127), ("i4", 7)]:
         weights = {"w": codes(np.int8, -bound - 1, bound, 75, 640), "s": scales(75)}

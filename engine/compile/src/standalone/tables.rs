@@ -308,6 +308,7 @@ impl Tables {
             let name = quoted(feature);
             let test = match feature {
                 "dotprod" => "(getauxval(AT_HWCAP) & HWCAP_ASIMDDP)".into(),
+                "bf16" => "(getauxval(AT_HWCAP2) & HWCAP2_BF16)".into(),
                 _ => format!("__builtin_cpu_supports({name})"),
             };
             self.line(format_args!("    if (!{test}) return {name};"));

@@ -205,6 +205,6 @@ impl Subject for Workspace<'_> {
         let exact = || self.readers(value).count() + usize::from(self.is_output(value));
         let users = if links.users.len() > MANY_USERS { links.uses } else { exact() };
         // A weight that a region captures belongs to the graph outside, too.
-        Usage { users: users + usize::from(node.is_input() && self.graph[value].constant), device: node.device }
+        Usage::of(node, users + usize::from(node.is_input() && self.graph[value].constant))
     }
 }

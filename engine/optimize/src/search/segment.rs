@@ -127,7 +127,7 @@ impl Segment {
                 None if ops.binary_search(&value.node).is_ok() => users,
                 None => users.min(2),
             };
-            segment.usage.push(Usage { users, device: graph[value.node].device });
+            segment.usage.push(Usage::of(&graph[value.node], users));
         };
         for &id in ops {
             for value in graph[id].reads() {

@@ -45,7 +45,7 @@ impl Program {
 
 /// The host, and those of the narrower targets that it can run.
 pub fn targets() -> Vec<Cpu> {
-    ["native", "x86-64-v3", "x86-64"].iter().filter_map(|name| Cpu::named(name).ok()).collect()
+    ["native", "x86-64-v4-bf16", "x86-64-v3", "x86-64"].iter().filter_map(|name| Cpu::named(name).ok()).collect()
 }
 
 /// Sizes and symbols, separated by spaces.

@@ -1,6 +1,6 @@
 //! Products and convolutions at the edges of their tiles, strips and blocks.
 
-use rulec_ir::DType::{F16, F32, F64, I8, I16, U8};
+use rulec_ir::DType::{BF16, F16, F32, F64, I8, I16, U8};
 use rulec_ir::{Binary, Core, Window};
 
 use crate::case::{Case, dims, targets};
@@ -55,6 +55,21 @@ fn other_dtypes() {
             case.output(product);
         }
         case.check(&target, &[[1; 3], [15; 3]], "dtypes");
+    }
+}
+
+#[test]
+fn products_of_bf16() {
+    for target in targets() {
+        let mut case = Case::new(5);
+        for depth in [1040, 9] {
+            let (a, b) = (case.input(BF16, &dims(&format!("M {depth}"))), case.weights(BF16, &[depth, 21]));
+            let [left, right] = [a, b].map(|narrow| case.op(Core::Cast { to: F32 }, &[narrow]));
+            let product = case.matmul(left, right);
+            case.compile_as(product, "core.bf16_dot", [a, b]);
+            case.output(product);
+        }
+        case.check(&target, &[[1; 3], [15; 3]], "bf16");
     }
 }
 

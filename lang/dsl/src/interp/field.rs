@@ -21,6 +21,7 @@ pub const FIELDS: &[(&str, Kind)] = &[
     ("known", Kind::Bool),
     ("users", Kind::Int),
     ("device", Kind::Any),
+    ("stored", Kind::Bool),
     ("accesses", Kind::Strs),
     ("bounds", Kind::Ints),
     ("name", Kind::Str),
@@ -43,8 +44,9 @@ impl Interpreter<'_> {
                 Ok(Val::list(graph.output_values().map(|value| Val::Type(graph[value].ty.clone()))))
             }
             (Val::Closure(closure), "total") => Ok(Val::Bool(is_total(self.library, &closure.0.graph))),
-            (Val::Tensor { value, .. }, "users" | "device") => match self.usage.get(value) {
+            (Val::Tensor { value, .. }, "users" | "device" | "stored") => match self.usage.get(value) {
                 Some(usage) if field == "users" => Ok(usage.users.into()),
+                Some(usage) if field == "stored" => Ok(Val::Bool(usage.stored)),
                 Some(usage) => Ok(usage.device.map_or(Val::None, |device| Val::Str(device.as_str().into()))),
                 None => refuse!("only a tensor that a pattern matched has `.{field}`"),
             },

@@ -60,6 +60,15 @@ const FIRST_CALL_FRAME: u32 = 1 << 20;
 pub struct Usage {
     pub users: usize,
     pub device: Option<Name>,
+    /// Whether the graph holds its elements, and no op computes them.
+    pub stored: bool,
+}
+
+impl Usage {
+    /// That of a result of `node`.
+    pub fn of(node: &rulec_ir::Node, users: usize) -> Usage {
+        Usage { users, device: node.device, stored: node.as_constant().is_some() }
+    }
 }
 
 /// What a rule's `error(...)` or `remark(...)` says.
