@@ -55,7 +55,7 @@ impl Files {
         if !metadata.is_file() {
             return Err(Error::Io(io::Error::other("this is a pipe or a device, not an ordinary file")));
         }
-        let contents = File::open(path).and_then(|file| snapshot::take(&file, |map| self.record().maps.share(map)));
+        let contents = snapshot::take(path, |map| self.record().maps.share(map));
         Ok(self.keep(path, contents.map_err(Error::Io)?))
     }
 

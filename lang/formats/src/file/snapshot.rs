@@ -8,27 +8,50 @@ use std::env;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread::{self, ScopedJoinHandle};
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapMut};
-use rustix::fs::{SeekFrom, fstatvfs, seek};
+use rustix::fs::{SeekFrom, seek, statvfs};
 use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, getrlimit};
 
 /// A smaller file is simply held in memory.
 const LEAST_ON_DISK: u64 = 256 << 10;
 
+/// The least that a thread copies, and the most threads. More would only wait for memory.
+const LEAST_SHARE: u64 = 8 << 20;
+const MAX_THREADS: u64 = 4;
+
+/// A multiple of any page's size.
+const SHARE_ALIGNMENT: u64 = 2 << 20;
+
 /// The contents start at a page boundary. They are held in memory if no temporary folder takes them.
-pub fn take(file: &File, share: impl FnOnce(Mmap) -> Bytes) -> io::Result<Bytes> {
-    let size = file.metadata()?.len();
+pub fn take(path: &Path, share: impl FnOnce(Mmap) -> Bytes) -> io::Result<Bytes> {
+    let (handles, size) = handles(path)?;
     // Writing past this limit would kill the process.
     let may_write = getrlimit(Resource::Fsize).current.is_none_or(|limit| size <= limit);
     let mut folders = temporary_folders().into_iter().filter(|_| may_write && size >= LEAST_ON_DISK);
-    match folders.find_map(|folder| copy_into(&folder, file, size).ok()) {
+    match folders.find_map(|folder| copy_into(&folder, &handles, size).ok()) {
         Some(map) => Ok(share(map)),
-        None => read_into_memory(file, size),
+        None => read_into_memory(&handles[0], size),
     }
+}
+
+/// One for each thread that is to copy, and the file's size. All are of the same file, even if it is being replaced.
+fn handles(path: &Path) -> io::Result<(Vec<File>, u64)> {
+    let first = File::open(path)?;
+    let metadata = first.metadata()?;
+    let wanted = (metadata.len() / LEAST_SHARE).min(MAX_THREADS) as usize;
+    let count = if wanted > 1 { thread::available_parallelism().map_or(1, usize::from).min(wanted) } else { 1 };
+    let is_same =
+        |file: &File| file.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (metadata.dev(), metadata.ino()));
+    let others = (1..count).filter_map(|_| File::open(path).ok().filter(is_same));
+    Ok(([first].into_iter().chain(others).collect(), metadata.len()))
 }
 
 /// `/var/tmp` comes first because `/tmp` often lies in memory.
@@ -39,23 +62,49 @@ fn temporary_folders() -> Vec<PathBuf> {
     }
 }
 
-fn copy_into(folder: &Path, mut file: &File, size: u64) -> io::Result<Mmap> {
-    let mut copy = tempfile::tempfile_in(folder)?;
-    let parts = stored_parts(file, size);
-    let disk = fstatvfs(&copy)?;
+/// Writers of one file take turns, so each handle's share goes to a file of its own, and those are mapped side by side.
+fn copy_into(folder: &Path, handles: &[File], size: u64) -> io::Result<Mmap> {
+    let parts = stored_parts(&handles[0], size);
+    let disk = statvfs(folder)?;
     if disk.f_bavail.saturating_mul(disk.f_frsize) / 2 < parts.iter().map(|part| part.end - part.start).sum() {
         return Err(io::ErrorKind::StorageFull.into());
     }
+    let length = size.div_ceil(handles.len() as u64).next_multiple_of(SHARE_ALIGNMENT);
+    let shares = Vec::from_iter((0..size).step_by(length as usize).map(|start| start..size.min(start + length)));
+    let copy = |number: usize| copy_share(folder, &handles[number], &parts, &shares[number], size);
+    let (first, others) = thread::scope(|scope| {
+        let start = |number| (number, thread::Builder::new().spawn_scoped(scope, move || copy(number)));
+        let threads = Vec::from_iter((1..shares.len()).map(start));
+        // The caller does the share of a thread that cannot start.
+        let finish = |(number, thread): (_, io::Result<ScopedJoinHandle<_>>)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+            Err(_) => copy(number),
+        };
+        (copy(0), Vec::from_iter(threads.into_iter().map(finish)))
+    });
+    // SAFETY: the copy has no name, and its only handle is closed at once, so nothing can change it.
+    let map = unsafe { Mmap::map(&first?)? };
+    for (copy, Range { start, end }) in others.into_iter().zip(&shares[1..]) {
+        let (place, flags) = (&map[*start as usize..*end as usize], MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: the same holds of this one. It replaces whole pages of `map`, which nothing has read, and which unmaps it.
+        unsafe { mmap(place.as_ptr().cast_mut().cast(), place.len(), ProtFlags::READ, flags, copy?, *start)? };
+    }
+    Ok(map)
+}
+
+/// A file of the original's size that has only what its stored `parts` hold within `share`.
+fn copy_share(folder: &Path, mut file: &File, parts: &[Range<u64>], share: &Range<u64>, size: u64) -> io::Result<File> {
+    let mut copy = tempfile::tempfile_in(folder)?;
     copy.set_len(size)?;
-    for Range { start, end } in parts {
+    let within = parts.iter().map(|part| part.start.max(share.start)..part.end.min(share.end));
+    for Range { start, end } in within.filter(|part| !part.is_empty()) {
         file.seek(io::SeekFrom::Start(start))?;
         copy.seek(io::SeekFrom::Start(start))?;
         if io::copy(&mut file.take(end - start), &mut copy)? < end - start {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    // SAFETY: the copy has no name, and its only handle is closed on return, so nothing can change it.
-    unsafe { Mmap::map(&copy) }
+    Ok(copy)
 }
 
 /// All of the file but its holes, which may be far larger than any disk.
@@ -90,12 +139,12 @@ mod tests {
 
     #[test]
     fn nothing_done_to_the_file_shows() {
-        for size in [0, 1, 5000, 3 * LEAST_ON_DISK + 1] {
+        for size in [0, 1, 5000, 3 * LEAST_ON_DISK + 1, 2 * LEAST_SHARE + 1] {
             let contents: Vec<u8> = (0..size).map(|at| (at % 251) as u8).collect();
             let file = tempfile::NamedTempFile::new().unwrap();
             fs::write(&file, &contents).unwrap();
             let snapshots =
-                [take(file.as_file(), Bytes::from_owner).unwrap(), read_into_memory(file.as_file(), size).unwrap()];
+                [take(file.path(), Bytes::from_owner).unwrap(), read_into_memory(file.as_file(), size).unwrap()];
             for other in [vec![7; size as usize], vec![]] {
                 fs::write(&file, other).unwrap();
                 assert!(snapshots.iter().all(|snapshot| *snapshot == contents), "{size} bytes");
@@ -105,10 +154,11 @@ mod tests {
 
     #[test]
     fn holes_are_not_copied() {
-        let (file, middle) = (tempfile::tempfile().unwrap(), 1 << 39);
+        let (named, middle) = (tempfile::NamedTempFile::new().unwrap(), 1 << 39);
+        let file = named.as_file();
         file.set_len(2 * middle).unwrap();
         file.write_all_at(b"weights", middle).unwrap();
-        let snapshot = take(&file, Bytes::from_owner).unwrap();
+        let snapshot = take(named.path(), Bytes::from_owner).unwrap();
         assert_eq!((snapshot.len() as u64, &snapshot[middle as usize - 1..][..9]), (2 * middle, &b"\0weights\0"[..]));
     }
 }
