@@ -10,15 +10,12 @@ mod statement;
 mod switches;
 
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 
 use inkwell::context::Context;
 use inkwell::module::Linkage;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{CodeModel, FileType, RelocMode, TargetMachine, TargetTriple};
+use rulec_ir::parallel;
 
 pub use jit::MachineCode;
 use process::{failure, machine};
@@ -33,10 +30,7 @@ const PASSES: &str = "function(early-cse,instcombine<no-verify-fixpoint>,simplif
                       early-cse,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 /// About how many values the kernels of one module have. Far fewer would not repay setting LLVM's passes up.
-const MODULE_SIZE: usize = 6000;
-
-/// LLVM recurses, and takes this much for granted.
-const STACK_SIZE: usize = 8 << 20;
+const MODULE_SIZE: usize = 4000;
 
 impl Kernels {
     /// All of them in one file. `target` is the one that they were scheduled for.
@@ -48,23 +42,9 @@ impl Kernels {
     /// What [`MachineCode::load`] takes: several object files, which all cores make side by side.
     pub fn bundle(&self, target: &Cpu) -> Result<Vec<u8>, CodegenError> {
         let functions = Functions::of(self);
-        let (modules, next) = (functions.modules(), AtomicUsize::new(0));
-        let objects = Vec::from_iter(modules.iter().map(|_| OnceLock::new()));
-        let work = || {
-            let taken = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-            for at in taken.take_while(|&at| at < modules.len()) {
-                objects[at].get_or_init(|| functions.emit(modules[at].clone(), target, Emit::Object));
-            }
-        };
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(modules.len());
-        switches::with_switches(target, || {
-            thread::scope(|scope| {
-                // The others do the share of a thread that the system refuses to start.
-                (1..threads).for_each(|_| _ = thread::Builder::new().stack_size(STACK_SIZE).spawn_scoped(scope, work));
-                work();
-            });
-        });
-        let objects: Result<Vec<_>, _> = objects.into_iter().filter_map(OnceLock::into_inner).collect();
+        let emit = |module: &Range<usize>| functions.emit(module.clone(), target, Emit::Object);
+        let objects = switches::with_switches(target, || parallel::map(&functions.modules(), usize::MAX, emit));
+        let objects: Result<Vec<_>, _> = objects.into_iter().collect();
         Ok(jit::bundled(&objects?))
     }
 }

@@ -3,7 +3,7 @@
 use rulec_codegen::gpu::Gpu;
 use rulec_codegen::{Compiled, Target, supports};
 use rulec_dsl::Library;
-use rulec_ir::Graph;
+use rulec_ir::{Graph, parallel};
 use rulec_optimize::{ProgramPasses, Purpose};
 
 use crate::error::CompileError;
@@ -15,7 +15,19 @@ pub fn schedule(
     passes: &ProgramPasses,
     target: &Target,
 ) -> Result<Compiled, CompileError> {
-    Ok(target.schedule(&passes.run(library, program, purpose(target), supports)?)?)
+    Ok(schedule_all(library, &[program], passes, target)?.remove(0))
+}
+
+/// The same for several, whose loop nests are written on all cores.
+pub fn schedule_all(
+    library: &Library,
+    programs: &[&Graph],
+    passes: &ProgramPasses,
+    target: &Target,
+) -> Result<Vec<Compiled>, CompileError> {
+    let chosen = programs.iter().map(|program| passes.run(library, program, purpose(target), supports));
+    let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
+    Ok(parallel::map(&chosen, usize::MAX, |program| target.schedule(program)).into_iter().collect::<Result<_, _>>()?)
 }
 
 /// What the passes are to tune for.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use crate::error::CompileError;
 use crate::flow::{self, Lowered};
-use crate::schedule::schedule;
+use crate::schedule::schedule_all;
 use crate::unsupported::unsupported;
 
 /// Fails unless every op of `graph` can run on any device.
@@ -37,9 +37,13 @@ pub fn compile_whole(
     let lowered = flow::lower(library, optimized, matches!(target, Target::Cpu(_)))?;
     check_symbols(original, &lowered)?;
     let mut blocks = vec![];
-    for (graph, inherited) in &lowered.blocks {
+    let programs = Vec::from_iter(lowered.blocks.iter().map(|(graph, _)| graph));
+    for (mut block, (graph, inherited)) in
+        schedule_all(library, &programs, passes, target)?.into_iter().zip(&lowered.blocks)
+    {
         let checked = FxHashSet::from_iter(graph.facts.iter().take(*inherited));
-        blocks.push_mut(schedule(library, graph, passes, target)?).plan.facts.retain(|fact| !checked.contains(fact));
+        block.plan.facts.retain(|fact| !checked.contains(fact));
+        blocks.push(block);
     }
     let linked = match lowered.flow {
         Some(flow) => link(blocks, flow, lowered.ports),

@@ -16,7 +16,7 @@ use rulec_runtime::fork::Errand;
 use crate::error::SessionError;
 use crate::programs::Programs;
 use crate::resources::Resources;
-use crate::stack::STACK_SIZE;
+use rulec_ir::parallel::STACK_SIZE;
 
 pub struct Lazy {
     programs: Arc<OnceLock<Result<Programs, SessionError>>>,

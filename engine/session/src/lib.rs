@@ -21,5 +21,5 @@ pub use placement::Placement;
 pub use programs::{Prepared, Programs};
 pub use sections::Statistics;
 pub use session::{Session, Settings};
-pub use stack::{STACK_SIZE, with_deep_stack};
+pub use stack::with_deep_stack;
 pub use variables::Variables;

@@ -1,7 +1,6 @@
 //! Room to recurse. Parsing, typing, evaluating and compiling go as deep as their input nests.
 
-/// Of a thread that does such work. Pages that are never touched cost nothing.
-pub const STACK_SIZE: usize = 512 << 20;
+use rulec_ir::parallel::STACK_SIZE;
 
 /// Does `work` on this thread, on a stack of its own unless the thread has one that is large enough.
 pub fn with_deep_stack<T>(work: impl FnOnce() -> T) -> T {

@@ -15,6 +15,7 @@ mod info;
 pub mod interrupt;
 mod minifloat;
 mod native;
+pub mod parallel;
 mod place;
 mod proof;
 mod rates;

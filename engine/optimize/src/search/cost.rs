@@ -45,6 +45,11 @@ impl<'a> CostModel<'a> {
         CostModel { library, sizes, objective, rates, failure: OnceCell::new() }
     }
 
+    /// What it takes to make its equal on another thread, unless it has a user's function, which may fail.
+    pub fn fixed_terms(&self) -> Option<(Objective, Rates)> {
+        (!matches!(self.objective, Objective::Function(_))).then_some((self.objective, self.rates))
+    }
+
     /// Whether every cost so far could be worked out.
     pub fn check(&self) -> Result<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)

@@ -16,9 +16,10 @@ use std::convert::Infallible;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rulec_dsl::{Note, Rule};
-use rulec_ir::{Graph, Name, NodeId, Origin, Value};
-use rulec_rules::{Context, Shapes};
+use rulec_ir::{Graph, Name, NodeId, Origin, Value, parallel};
+use rulec_rules::{Context, Miss, Shapes};
 use rustc_hash::FxHashMap;
 
 use super::classes::{Better, Classes};
@@ -36,6 +37,9 @@ use crate::setting::Setting;
 const NODES_PER_NODE: usize = 8;
 const NODES_AT_LEAST: usize = 400;
 const MAX_ROUNDS: usize = 24;
+
+/// Fewer would not repay starting a thread.
+const SEGMENTS_PER_THREAD: usize = 3;
 
 /// An equality that a rule added.
 struct Firing {
@@ -71,8 +75,7 @@ struct Round {
 }
 
 struct Search<'a> {
-    setting: Setting<'a>,
-    rules: Vec<Arc<Rule>>,
+    rules: &'a [Arc<Rule>],
     model: &'a CostModel<'a>,
     /// The most e-nodes for a segment, if the pass says.
     budget: Option<usize>,
@@ -86,10 +89,10 @@ pub fn saturate(
     budget: Option<usize>,
     log: &mut Log,
 ) -> Result<Graph> {
-    let search = Search { setting, rules, model, budget };
+    let search = Search { rules: &rules, model, budget };
     let (mut solutions, mut first_cost) = (FxHashMap::default(), None);
     for rounds in 1.. {
-        let round = search.round(&graph, &mut solutions, Segment::key, rounds == 1, log)?;
+        let round = search.round(setting, &graph, &mut solutions, Segment::key, rounds == 1, log)?;
         let before = *first_cost.get_or_insert(round.before);
         graph = splice(graph, round.improved);
         if !round.is_unfinished || rounds == MAX_ROUNDS || log.steps_left() == 0 {
@@ -103,21 +106,26 @@ pub fn saturate(
 }
 
 impl Search<'_> {
-    fn round<Key: Hash + Eq>(
+    fn round<Key: Hash + Eq + Clone>(
         &self,
+        setting: Setting,
         graph: &Graph,
         solutions: &mut FxHashMap<Key, Solution>,
         key: impl Fn(&Segment) -> Key,
         is_first: bool,
         log: &mut Log,
     ) -> Result<Round> {
-        let (library, context) = (self.setting.library, self.setting.context(&graph.facts));
+        let (library, context) = (setting.library, setting.context(&graph.facts));
         let (mut round, mut reaches_end) = (Round::default(), false);
-        for segment in segments(library, graph) {
+        let segments = Vec::from_iter(segments(library, graph).map(|segment| (key(&segment), segment)));
+        let unsolved = segments.iter().filter(|(key, _)| !solutions.contains_key(key)).unique_by(|(key, _)| key);
+        let (keys, unsolved): (Vec<_>, Vec<_>) = unsolved.map(|(key, segment)| (key.clone(), segment)).unzip();
+        solutions.extend(keys.into_iter().zip(self.solve_side_by_side(context, &unsolved, log)));
+        for (key, segment) in segments {
             let steps_left = log.steps_left();
             let is_named = |id: &NodeId| graph[*id].origin.name == log.drawn;
             let is_drawn = log.drawn.is_some() && is_first && segment.ops.iter().any(is_named);
-            let solution = solutions.entry(key(&segment)).or_insert_with(|| self.solve(context, &segment, false, log));
+            let solution = solutions.entry(key).or_insert_with(|| self.solve(context, &segment, false, log));
             // An equal segment may have had more steps left than this one.
             if is_drawn || solution.fired.len() > steps_left {
                 *solution = self.solve(context, &segment, is_drawn, log);
@@ -146,11 +154,34 @@ impl Search<'_> {
         self.rules.iter().filter(|rule| rule.roots.len() > 1).any(is_used)
     }
 
+    /// A solution for each segment, found on all cores. It gives none if a search may depend on those before it, or may
+    /// ask something that belongs to this thread.
+    fn solve_side_by_side(&self, context: Context, segments: &[&Segment], log: &mut Log) -> Vec<Solution> {
+        let is_observed = log.budget.is_some() || log.watch.is_some() || log.drawn.is_some();
+        let (Context { facts, typical, expressible: None, referee: None, .. }, false, Some((objective, rates))) =
+            (context, is_observed, self.model.fixed_terms())
+        else {
+            return vec![];
+        };
+        let (rules, sizes, budget) = (self.rules, self.model.sizes, self.budget);
+        let threads = segments.len() / SEGMENTS_PER_THREAD;
+        let solved = parallel::map_with(context.library, segments, threads, |library, segment| {
+            let (model, mut own) = (&CostModel::new(library, sizes, objective, rates), Log::default());
+            let context = Context { library, facts, typical, expressible: None, referee: None };
+            (Search { rules, model, budget }.solve(context, segment, false, &mut own), own.misses)
+        });
+        let keep = |(solution, misses): (Solution, FxHashMap<Name, Miss>)| {
+            misses.into_iter().for_each(|(rule, miss)| miss.keep_if_best(rule, &mut log.misses));
+            solution
+        };
+        solved.into_iter().map(keep).collect()
+    }
+
     fn solve(&self, context: Context, segment: &Segment, is_drawn: bool, log: &mut Log) -> Solution {
         let (mut egraph, outputs) = Shapes::load(context, &segment.graph, &segment.usage);
         egraph.analysis.budget = log.steps_left();
         let budget = self.budget.unwrap_or(NODES_AT_LEAST + NODES_PER_NODE * egraph.total_size());
-        let stopped = (!grow(&mut egraph, &self.rules, budget)).then_some(budget);
+        let stopped = (!grow(&mut egraph, self.rules, budget)).then_some(budget);
         egraph.analysis.misses.take().into_iter().for_each(|(rule, miss)| miss.keep_if_best(rule, &mut log.misses));
         let cost: u64 = segment.graph.ops().filter_map(|node| self.model.node_cost(&segment.graph, node)).sum();
         let notes = std::mem::take(&mut egraph.analysis.notes);

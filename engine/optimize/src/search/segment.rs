@@ -161,7 +161,7 @@ impl Segment {
     }
 
     /// Equal for segments that any rule treats alike.
-    pub fn key(&self) -> impl std::hash::Hash + Eq + use<> {
+    pub fn key(&self) -> impl std::hash::Hash + Eq + Clone + use<> {
         let node = |node: &Node| (node.op, node.attrs.clone(), node.operands.clone(), node.results.clone());
         let (nodes, outputs) =
             (self.graph.nodes.iter().map(node).collect_vec(), self.graph.output_values().collect_vec());

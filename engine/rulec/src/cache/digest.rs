@@ -1,15 +1,12 @@
 //! 128-bit digests, for keys and checksums. They guard against accidents, not against forgery.
 
 use std::hash::{Hash, Hasher};
-use std::num::NonZero;
 use std::path::Path;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use bytes::Bytes;
 use rulec_dsl::Library;
 use rulec_formats::Files;
+use rulec_ir::parallel;
 use twox_hash::XxHash3_128;
 
 /// How much a thread digests at a time, and so how much of a mapped file it holds in memory.
@@ -64,23 +61,13 @@ pub fn of_bytes(bytes: &[u8]) -> u128 {
 /// Reads every byte, on several threads if there are many, and leaves no mapped page in this process's memory.
 pub fn of_blocks(blocks: &[Bytes], files: &Files) -> u128 {
     let starts = |block: &Bytes| (0..block.len()).step_by(PIECE);
-    let pieces: Vec<(&Bytes, usize, OnceLock<u128>)> =
-        blocks.iter().flat_map(|block| starts(block).map(move |start| (block, start, OnceLock::new()))).collect();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        while let Some((block, start, digest)) = pieces.get(next.fetch_add(1, Ordering::Relaxed)) {
-            digest.get_or_init(|| of_bytes(&files.windowed(block.slice(*start..block.len().min(start + PIECE)))));
-        }
-    };
+    let pieces = Vec::from_iter(blocks.iter().flat_map(|block| starts(block).map(move |start| (block, start))));
     let lengths: Vec<usize> = blocks.iter().map(Bytes::len).collect();
-    let wanted = (lengths.iter().sum::<usize>() / PIECE).min(MAX_THREADS);
-    let threads = if wanted > 1 { thread::available_parallelism().map_or(1, NonZero::get).min(wanted) } else { 1 };
-    thread::scope(|scope| {
-        // The caller does the share of a thread that cannot start.
-        (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
-        work();
+    let threads = (lengths.iter().sum::<usize>() / PIECE).min(MAX_THREADS);
+    let digests = parallel::map(&pieces, threads, |&(block, start)| {
+        of_bytes(&files.windowed(block.slice(start..block.len().min(start + PIECE))))
     });
-    of_value((lengths, pieces.iter().map(|(.., digest)| digest.get()).collect::<Vec<_>>()))
+    of_value((lengths, digests))
 }
 
 #[cfg(test)]

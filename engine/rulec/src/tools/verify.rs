@@ -106,7 +106,8 @@ impl Verification {
                         }
                     }
                 };
-                let started = thread::Builder::new().stack_size(rulec_session::STACK_SIZE).spawn_scoped(scope, worker);
+                let started =
+                    thread::Builder::new().stack_size(rulec_ir::parallel::STACK_SIZE).spawn_scoped(scope, worker);
                 started.map_err(|error| OpError::Limit(format!("cannot start a thread: {error}")))?;
             }
             drop(sender);

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use super::context::Context;
 use super::step::Step;
 use crate::error::SessionError;
-use crate::stack::STACK_SIZE;
+use rulec_ir::parallel::STACK_SIZE;
 
 /// In nanoseconds. Starting and joining a thread takes about a quarter of this.
 const WORTH_A_THREAD: u64 = 200_000;

@@ -9,12 +9,11 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::thread::{self, ScopedJoinHandle};
 
 use bytes::Bytes;
 use memmap2::{Mmap, MmapMut};
+use rulec_ir::parallel;
 use rustix::fs::{SeekFrom, seek, statvfs};
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap};
@@ -46,8 +45,7 @@ pub fn take(path: &Path, share: impl FnOnce(Mmap) -> Bytes) -> io::Result<Bytes>
 fn handles(path: &Path) -> io::Result<(Vec<File>, u64)> {
     let first = File::open(path)?;
     let metadata = first.metadata()?;
-    let wanted = (metadata.len() / LEAST_SHARE).min(MAX_THREADS) as usize;
-    let count = if wanted > 1 { thread::available_parallelism().map_or(1, usize::from).min(wanted) } else { 1 };
+    let count = (metadata.len() / LEAST_SHARE).min(MAX_THREADS);
     let is_same =
         |file: &File| file.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (metadata.dev(), metadata.ino()));
     let others = (1..count).filter_map(|_| File::open(path).ok().filter(is_same));
@@ -71,23 +69,15 @@ fn copy_into(folder: &Path, handles: &[File], size: u64) -> io::Result<Mmap> {
     }
     let length = size.div_ceil(handles.len() as u64).next_multiple_of(SHARE_ALIGNMENT);
     let shares = Vec::from_iter((0..size).step_by(length as usize).map(|start| start..size.min(start + length)));
-    let copy = |number: usize| copy_share(folder, &handles[number], &parts, &shares[number], size);
-    let (first, others) = thread::scope(|scope| {
-        let start = |number| (number, thread::Builder::new().spawn_scoped(scope, move || copy(number)));
-        let threads = Vec::from_iter((1..shares.len()).map(start));
-        // The caller does the share of a thread that cannot start.
-        let finish = |(number, thread): (_, io::Result<ScopedJoinHandle<_>>)| match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            Err(_) => copy(number),
-        };
-        (copy(0), Vec::from_iter(threads.into_iter().map(finish)))
-    });
-    // SAFETY: the copy has no name, and its only handle is closed at once, so nothing can change it.
-    let map = unsafe { Mmap::map(&first?)? };
-    for (copy, Range { start, end }) in others.into_iter().zip(&shares[1..]) {
+    let jobs = Vec::from_iter(handles.iter().zip(&shares));
+    let copies = parallel::map(&jobs, usize::MAX, |(file, share)| copy_share(folder, file, &parts, share, size));
+    let copies = copies.into_iter().collect::<io::Result<Vec<File>>>()?;
+    // SAFETY: the copy has no name, and its only handle is closed on return, so nothing can change it.
+    let map = unsafe { Mmap::map(&copies[0])? };
+    for (copy, Range { start, end }) in copies.iter().zip(&shares).skip(1) {
         let (place, flags) = (&map[*start as usize..*end as usize], MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: the same holds of this one. It replaces whole pages of `map`, which nothing has read, and which unmaps it.
-        unsafe { mmap(place.as_ptr().cast_mut().cast(), place.len(), ProtFlags::READ, flags, copy?, *start)? };
+        unsafe { mmap(place.as_ptr().cast_mut().cast(), place.len(), ProtFlags::READ, flags, copy, *start)? };
     }
     Ok(map)
 }
