@@ -75,6 +75,10 @@ impl Gpu {
         detached(py, || Ok(self.heap.gate()?))
     }
 
+    fn synchronize(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || Ok(self.heap.synchronize()?))
+    }
+
     fn empty(&self, shape: Vec<usize>, dtype: &Bound<'_, PyArrayDescr>) -> PyResult<GpuArray> {
         self.array(shape, dtype, |size| Ok(Arc::new(self.heap.allocate(size)?).hand_over()?))
     }
@@ -119,6 +123,10 @@ impl GpuArray {
     fn address_for(&self, stream: Option<u64>) -> u64 {
         self.held.share_with(users(stream));
         self.held.address()
+    }
+
+    fn wait_for_users(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || Ok(self.held.wait_for_users()?))
     }
 
     fn read<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rulec::{Format, Model};
+use rulec_ir::Place;
 
 use options::{Choices, Source};
 
@@ -62,6 +63,15 @@ fn usable_gpus(py: Python<'_>) -> Vec<u32> {
     py.detach(rulec::Device::usable_gpus)
 }
 
+/// A device's usual name, as `cuda:1` is for `/device:CUDA:1`. Any other text is left as it is.
+#[pyfunction]
+fn usual_name(device: String) -> String {
+    match device.parse() {
+        Ok(Place { device: Some(name), cluster: None }) => name.to_string(),
+        _ => device,
+    }
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     threads::register_at_fork(module)?;
@@ -75,5 +85,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(optimize, module)?)?;
     module.add_function(wrap_pyfunction!(compare::compare, module)?)?;
     module.add_function(wrap_pyfunction!(usable_gpus, module)?)?;
+    module.add_function(wrap_pyfunction!(usual_name, module)?)?;
     module.add_function(wrap_pyfunction!(command_line, module)?)
 }

@@ -1,9 +1,12 @@
 """Tensors that stay on a GPU. The simulator shows that results are right, and a mock of the driver what is called."""
 
+import contextlib
 import ctypes
 import os
+import queue
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import ml_dtypes
@@ -102,6 +105,19 @@ def test_no_output_shares_memory_with_an_input_or_a_later_output(session):
     assert [value.numpy().tolist() for value in [y, same, *later]] == [[3, 5], [1, 2], *[[11, 13]] * 3]
 
 
+def test_a_small_result_does_not_hold_the_memory_of_a_large_one(graph):
+    session = rulec.InferenceSession(graph("graph(x: f64[N]) -> (y) { Neg(x) }"), device=SIM)
+    small, large = on_gpu(np.zeros(2)), on_gpu(np.zeros(40_000))
+    addresses = [outputs_of(session, {"x": x}, "y")[0].data_ptr() for x in [large, small] * 2]
+    assert addresses[0] != addresses[1]
+    assert addresses[:2] == addresses[2:]
+
+
+def test_a_device_may_be_named_in_any_way(graph):
+    session = rulec.InferenceSession(graph(STEP), device="/device:CUDA-SIM:0")
+    assert outputs_of(session, {"x": floats(1), "at": ZERO}, "y")[0].device_name() == SIM
+
+
 @pytest.mark.parametrize("start", [0, 1, 4])
 def test_a_buffer_is_bound_at_any_address_within_the_gpu(graph, start):
     """The simulator refuses a load that is not aligned."""
@@ -145,17 +161,55 @@ def test_a_tensor_passes_in_and_out_by_dlpack(session, monkeypatch):
     assert shared.numpy().tolist() == [3, 5]
 
 
+def test_an_empty_value_is_lent_with_no_address(monkeypatch):
+    monkeypatch.setattr(_dlpack, "_GPU_KIND", SIM)
+    capsule = on_gpu(np.zeros((0, 3), np.float32)).to_dlpack()
+    assert _dlpack._contents(capsule).tensor.data is None
+    assert rulec.OrtValue.from_dlpack(capsule).shape() == [0, 3]
+
+
+def test_a_run_takes_tensors_whose_dlpack_has_no_device_or_no_stream(session, monkeypatch):
+    class LikeArrow:
+        def __array__(self, dtype=None, copy=None):
+            return floats(1, 2)
+
+        def __dlpack_device__(self):
+            raise TypeError("not compatible with DLPack")
+
+    class LikeTensorFlow(Foreign):
+        def __dlpack__(self, *, stream=None):
+            if stream is not None:
+                raise RuntimeError("a stream is not supported")
+            return self.capsule
+
+    monkeypatch.setattr(_dlpack, "_GPU_KIND", SIM)
+    for x in [LikeArrow(), LikeTensorFlow(on_gpu(floats(1, 2)))]:
+        assert session.run(["y"], {"x": x, "at": ZERO})[0].tolist() == [3, 5]
+
+
+def test_run_async_borrows_on_the_thread_whose_stream_has_written_the_tensor(session, monkeypatch):
+    class Watched(Foreign):
+        def __dlpack__(self, *, stream):
+            threads.append(threading.current_thread())
+            return super().__dlpack__(stream=stream)
+
+    monkeypatch.setattr(_dlpack, "_GPU_KIND", SIM)
+    threads, answers, feeds = [], queue.Queue(), {"x": Watched(on_gpu(floats(1, 2))), "at": ZERO}
+    session.run_async(["y"], feeds, lambda outputs, *_: answers.put(outputs), None)
+    assert (answers.get()[0].tolist(), threads) == ([3, 5], [threading.current_thread()])
+
+
 class Foreign:
-    """Another framework's tensor. With a driver, it is being written until the consumer's stream is waited for."""
+    """Another framework's tensor, for one run. With a driver, it is being written until the consumer's stream ends."""
 
     def __init__(self, value, driver=None):
-        self.value, self.driver, self.address = value, driver, value.data_ptr()
+        self.capsule, self.driver, self.address = value.to_dlpack(), driver, value.data_ptr()
         self.__dlpack_device__ = value.__dlpack_device__
 
     def __dlpack__(self, *, stream):
         if self.driver:
             self.driver.use(self.address, stream)
-        return self.value.__dlpack__()
+        return self.capsule
 
 
 class Driver:
@@ -166,6 +220,18 @@ class Driver:
 
     def use(self, address, stream):
         self.library.mock_use(ctypes.c_uint64(address), ctypes.c_void_p(stream))
+
+    @contextlib.contextmanager
+    def stream(self):
+        """Another framework's, which is destroyed afterwards."""
+        context, stream = ctypes.c_void_p(), ctypes.c_void_p()
+        self.library.cuDevicePrimaryCtxRetain(ctypes.byref(context), 7)
+        self.library.cuCtxPushCurrent_v2(context)
+        self.library.cuStreamCreate(ctypes.byref(stream), 1)
+        yield stream
+        self.library.cuStreamDestroy_v2(stream)
+        self.library.cuCtxPopCurrent_v2(ctypes.byref(context))
+        self.library.cuDevicePrimaryCtxRelease_v2(7)
 
     def copied(self):
         """Up, down and within."""
@@ -252,3 +318,46 @@ def share_with_a_framework(driver, model):
 def test_a_run_waits_for_the_work_of_others_and_by_dlpack_for_only_one_stream(driver, graph):
     calls = calls_of(share_with_a_framework, driver, graph("graph(x: f32[256]) -> (y) { Neg(x) }"))
     assert "cuCtxSynchronize" not in calls[: calls.index("done")]
+
+
+def lend_what_is_being_written(driver):
+    x = rulec.OrtValue.ortvalue_from_numpy(np.zeros(256, np.float32), "cuda")
+    borrowed = rulec.OrtValue.from_dlpack(x)
+    driver.use(x.data_ptr(), 1)
+    with driver.stream() as stream:
+        _capsule = borrowed.__dlpack__(stream=stream.value)
+        driver.library.cuMemsetD8Async(ctypes.c_uint64(x.data_ptr()), 0, ctypes.c_size_t(4), stream)
+        driver.library.cuStreamSynchronize(stream)
+
+
+def test_a_value_that_is_lent_is_ready_for_the_consumers_stream(driver):
+    calls_of(lend_what_is_being_written, driver)
+
+
+def write_on_another_stream(driver, model):
+    session = rulec.InferenceSession(model, device="cuda", enable_fallback=False)
+    x = rulec.OrtValue.ortvalue_from_numpy(np.zeros(256, np.float32), "cuda")
+    binding, address = bound(session, {"x": x}), rulec.OrtValue.from_dlpack(x.__dlpack__(stream=1)).data_ptr()
+    binding.bind_output("y")
+    with driver.stream() as stream:
+        driver.use(address, stream.value)
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+
+
+def test_synchronize_inputs_waits_for_a_stream_that_the_value_was_not_lent_to(driver, graph):
+    calls_of(write_on_another_stream, driver, graph("graph(x: f32[256]) -> (y) { Neg(x) }"))
+
+
+def bind_to_a_missing_gpu(_driver, model):
+    session = rulec.InferenceSession(model, providers=["CUDAExecutionProvider"])
+    binding = bound(session, {"x": floats(1)})
+    binding.bind_output("y", "cuda", 3)
+    print("warm", file=sys.stderr, flush=True)
+    with pytest.raises(RuntimeError, match="there is no GPU number 3"):
+        session.run_with_iobinding(binding)
+    assert session.get_providers()[0] == "CUDAExecutionProvider"
+
+
+def test_an_output_on_a_missing_gpu_is_refused_before_the_run(driver, graph):
+    assert "cuLaunchKernel" not in calls_of(bind_to_a_missing_gpu, driver, graph("graph(x: f32[1]) -> (y) { Neg(x) }"))

@@ -7,6 +7,7 @@ simulator, or in a mock of the driver. PyTorch cannot compute on them: its copy 
 import logging
 import os
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -107,3 +108,25 @@ def call_with_work_pending(driver):
 def test_a_call_waits_for_the_callers_stream_and_copies_nothing_through_the_host(driver):
     calls = calls_of(call_with_work_pending, driver)
     assert set(calls[: calls.index("done")]) == {"cuStreamSynchronize", "cuLaunchKernel"}
+
+
+def call_on_streams_that_are_destroyed(driver):
+    def clone(tensor):
+        driver.use(tensor.data_ptr(), handle.value)
+        return tensor
+
+    pretend(pytest.MonkeyPatch())
+    fast, x = torch.compile(torch.neg, backend=backend, fullgraph=True), to_gpu(torch.zeros(256))
+    fast(x)
+    torch.Tensor.clone = clone
+    for _ in range(3):
+        with driver.stream() as handle:
+            wait = partial(driver.library.cuStreamSynchronize, handle)
+            stream = SimpleNamespace(cuda_stream=handle.value, synchronize=wait)
+            torch.cuda.current_stream = lambda device=None, stream=stream: stream
+            fast(x)
+    os._exit(0)
+
+
+def test_a_call_keeps_no_handle_of_the_callers_stream(driver):
+    calls_of(call_on_streams_that_are_destroyed, driver)

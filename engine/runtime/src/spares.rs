@@ -11,7 +11,13 @@ use crate::{RunError, lock};
 /// More would only be left over from a time when the caller held many results at once.
 const MOST_SPARES: usize = 4;
 
-/// Blocks that are not in use, each with its size.
+/// A result may be kept for long, and must not hold on to a much larger block meanwhile.
+fn suits(room: usize, size: usize) -> bool {
+    const SMALL: usize = 64 << 10;
+    (size..=size.max(SMALL).saturating_mul(4)).contains(&room)
+}
+
+/// Blocks that are not in use, each with its size. The most recently used is the last.
 pub struct Spares<B>(Arc<Mutex<Vec<(B, usize)>>>);
 
 /// A block that is in use. It is freed in the end if its spares have gone.
@@ -29,8 +35,7 @@ impl<B> Default for Spares<B> {
 impl<B> Spares<B> {
     /// A block of at least `size` bytes, whose contents are arbitrary.
     pub fn take(&self, size: usize, allocate: impl FnOnce(usize) -> Result<B, RunError>) -> Result<Taken<B>, RunError> {
-        let spare = lock(&self.0).pop();
-        let block = match spare {
+        let block = match self.suitable_or_outgrown(size) {
             Some((block, room)) if room >= size => (block, room),
             outgrown => {
                 // A decoder's cache grows a little with each run.
@@ -40,6 +45,13 @@ impl<B> Spares<B> {
             }
         };
         Ok(Taken { block: Some(block), home: Arc::downgrade(&self.0) })
+    }
+
+    fn suitable_or_outgrown(&self, size: usize) -> Option<(B, usize)> {
+        let mut spares = lock(&self.0);
+        let suitable = spares.iter().rposition(|&(_, room)| suits(room, size));
+        let at = suitable.or_else(|| spares.iter().rposition(|&(_, room)| room < size))?;
+        Some(spares.remove(at))
     }
 }
 
@@ -55,9 +67,9 @@ impl<B> Drop for Taken<B> {
     fn drop(&mut self) {
         if let Some(home) = self.home.upgrade() {
             let mut spares = lock(&home);
-            if spares.len() < MOST_SPARES {
-                spares.extend(self.block.take());
-            }
+            spares.extend(self.block.take());
+            // The oldest is freed in its place, once the lock has gone.
+            self.block = (spares.len() > MOST_SPARES).then(|| spares.remove(0));
         }
     }
 }

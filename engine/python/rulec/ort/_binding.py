@@ -83,7 +83,10 @@ class SessionIOBinding:
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
-        """A run waits for whatever may be writing an input before it reads it."""
+        """Waits for each GPU that has a bound value, even for a stream that the value was not lent to."""
+        values = [*self._inputs.values(), *self.get_outputs()]
+        for gpu in {value._data.gpu for value in values if isinstance(value._data, GpuArray)}:
+            _memory.synchronize(gpu)
 
     def synchronize_outputs(self) -> None:
         """A run returns only when its outputs are written."""

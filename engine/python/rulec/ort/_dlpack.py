@@ -4,8 +4,8 @@ NumPy's own DLPack lacks bfloat16, the 8-bit floats and GPUs. To lend such a ten
 integers of that width at that address, and the type and the device are then corrected in it. The capsule's deleter is
 thus NumPy's, in C, which is safe to call from any thread and while Python shuts down.
 
-On a GPU, work is queued on streams. None of rulec's is ever pending, so what it lends may be used at once. What it
-borrows may still be being written, so it waits first: for one stream if it knows which, and otherwise for the device.
+On a GPU, work is queued on streams. None of rulec's is ever pending, but that of others may be. So before it reads what
+it has borrowed, or lends anything, it waits: for one stream if it knows which, and otherwise for the device.
 """
 
 from __future__ import annotations
@@ -100,9 +100,10 @@ def lend(tensor: Tensor, max_version: tuple[int, int] | None = None, stream: int
 
     `stream` is the only one that will use it, and lasts as long as the memory does. With none, any may.
     """
-    element = plain_element_of(tensor.dtype)
+    element, device = plain_element_of(tensor.dtype), device_of(tensor)
     carried = tensor.dtype if tensor.dtype.kind == "c" else np.dtype(f"u{tensor.dtype.itemsize}")
     if isinstance(tensor, GpuArray):
+        _memory.wait_for_users(tensor)
         # NumPy only describes this array, and never reads it.
         carrier = _memory.host_array_at(tensor.address_for(stream), tensor.shape, carried, tensor)
     else:
@@ -111,7 +112,10 @@ def lend(tensor: Tensor, max_version: tuple[int, int] | None = None, stream: int
     capsule = carrier.__dlpack__(max_version=max_version) if max_version else carrier.__dlpack__()
     described = _contents(capsule).tensor
     described.code = element.dlpack
-    described.device_type, described.device_id = device_of(tensor)
+    described.device_type, described.device_id = device
+    if isinstance(tensor, GpuArray) and tensor.nbytes == 0:
+        # As DLPack asks. NumPy has given an address of the host's.
+        described.data = None
     return capsule
 
 
@@ -121,12 +125,21 @@ class _Loan:
 
 def borrow_for_a_run(source: Any) -> Any:
     """The same tensor, if it is on a GPU. A run waits for what its lender has queued so far, and nothing else."""
-    kind, number = source.__dlpack_device__()
+    try:
+        kind, number = source.__dlpack_device__()
+    except (BufferError, TypeError, ValueError):
+        # Arrow's strings and JAX's sharded arrays have no such device, and yet NumPy can read them.
+        return source
     if kind != _CUDA:
         return source
     gpu = _memory.opened(gpu_numbered(number))
     gate = gpu.gate()
-    return borrow(source.__dlpack__(stream=gate), gate)
+    try:
+        capsule = source.__dlpack__(stream=gate)
+    except (RuntimeError, TypeError):
+        # TensorFlow takes no stream, so the run waits for the whole device.
+        return borrow(source)
+    return borrow(capsule, gate)
 
 
 def borrow(source: Any, stream: int | None = None) -> Tensor:

@@ -53,6 +53,16 @@ def opened(gpu: str) -> Gpu:
         return Gpu(gpu)
 
 
+def synchronize(gpu: str) -> None:
+    with _as_runtime_errors():
+        Gpu(gpu).synchronize()
+
+
+def wait_for_users(tensor: GpuArray) -> None:
+    with _as_runtime_errors():
+        tensor.wait_for_users()
+
+
 def tensor_at(
     address: int, shape: Iterable[int], dtype: np.dtype[Any], gpu: str | None, owner: object, stream: int | None = None
 ) -> Tensor:

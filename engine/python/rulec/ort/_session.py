@@ -14,7 +14,7 @@ from .._arguments import Choices, FilePath, source_of, texts
 from .._native import ArgumentError, DeviceError
 from .._pickling import pack, unpack
 from .._stream import Stream
-from . import _effects, _providers
+from . import _effects, _memory, _providers
 from ._amending import amended
 from ._binding import IOBinding, SessionIOBinding
 from ._devices import OrtDevice, OrtEpDevice, OrtMemoryInfo, memory_info
@@ -24,7 +24,7 @@ from ._options import RunOptions, SessionOptions
 from ._process import PROCESS, log_warnings, warn
 from ._profile import Profile
 from ._providers import CPU, CUDA, Provider, ProviderOptions, Providers
-from ._value import OrtValue, checked_value
+from ._value import OrtValue, as_input, checked_value
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -84,8 +84,8 @@ class InferenceSession:
             self._source = source if isinstance(source, bytes) else os.path.abspath(source)
             start = functools.partial(self._start, source)
             if device:
-                start(device)
-                self._use(Provider.on(device))
+                start(_native.usual_name(device))
+                self._use(Provider.on(self._running["device"]))
             elif providers:
                 self._start_on_first(_providers.requested(providers, provider_options, self._enable_fallback), start)
             else:
@@ -179,6 +179,8 @@ class InferenceSession:
                 return results
         # A session that has fallen back on the CPU may have no GPU to put them on.
         if any(gpus) and self._running["device"].startswith("cuda"):
+            # One that does not open is the binding's fault, for which the session must not fall back and run again.
+            _open_meanwhile = [_memory.opened(gpu) for gpu in set(gpus) if gpu]
             try:
                 if self._profile is None:
                     return self._native.run(names, feeds, run_options, None, gpus)
@@ -222,7 +224,8 @@ class InferenceSession:
 
         The input arrays must stay as they are until then.
         """
-        names, feeds = _listed(output_names or []), dict(input_feed)
+        # A framework's current stream and GPU are those of the thread, so its tensors are borrowed on this one.
+        names, feeds = _listed(output_names or []), {name: as_input(value) for name, value in dict(input_feed).items()}
         required = [port.name for port in self.get_inputs() if not port.type.startswith("optional")]
         if missing := [name for name in required if name not in feeds]:
             raise ArgumentError(f"the input `{missing[0]}` is missing")

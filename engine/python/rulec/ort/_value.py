@@ -129,7 +129,7 @@ class OrtValue:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """No work on the value is ever pending, so any stream may use it at once."""
+        """It waits for any work that is pending on the value, so any stream may use it at once."""
         tensor = self._tensor()
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError("the value is on another device than the one that was asked for")
@@ -163,8 +163,10 @@ class OrtValue:
 
 
 def as_input(value: Any) -> Any:
-    """What a run takes for a value or another framework's tensor. `_native` calls it."""
-    return value._data if isinstance(value, OrtValue) else _dlpack.borrow_for_a_run(value)
+    """What a run takes for a value or another framework's tensor. Anything else stays as it is. `_native` calls it."""
+    if isinstance(value, OrtValue):
+        return value._data
+    return _dlpack.borrow_for_a_run(value) if hasattr(value, "__dlpack_device__") else value
 
 
 def describe(tensor: Tensor) -> str:

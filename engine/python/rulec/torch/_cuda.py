@@ -18,15 +18,11 @@ def gpu_of(value: object) -> str | None:
     return _dlpack.gpu_numbered(value.device.index) if isinstance(value, torch.Tensor) and value.is_cuda else None
 
 
-def _current_stream(gpu: int) -> int:
-    """PyTorch never destroys a stream that it has made."""
-    return torch.cuda.current_stream(gpu).cuda_stream or _dlpack.DEFAULT_STREAM
-
-
 def to_gpu_array(tensor: torch.Tensor, order: Order | None) -> _memory.Tensor:
     ordered = tensor if order is None else tensor.permute(order)
     dense = ordered.resolve_conj().resolve_neg().contiguous()
-    return _dlpack.borrow(to_dlpack(dense), _current_stream(tensor.device.index))
+    stream = torch.cuda.current_stream(tensor.device.index)
+    return _dlpack.borrow(to_dlpack(dense), stream.cuda_stream or _dlpack.DEFAULT_STREAM)
 
 
 def from_gpu_array(array: GpuArray, axes: Order | None) -> torch.Tensor:
@@ -34,5 +30,13 @@ def from_gpu_array(array: GpuArray, axes: Order | None) -> torch.Tensor:
 
     Only PyTorch's own memory can be resized, or be kept for other streams by `record_stream`.
     """
-    lent = from_dlpack(_dlpack.lend(array, stream=_current_stream(_dlpack.device_of(array)[1])))
-    return (lent if axes is None else lent.permute(axes)).clone()
+    stream = torch.cuda.current_stream(_dlpack.device_of(array)[1])
+    # Any stream but the default may be an `ExternalStream`, which is gone by the time that a later call would wait for
+    # it. So this call waits, and names a stream that lasts and is idle.
+    may_go = stream.cuda_stream != 0
+    lasting = _memory.opened(array.gpu).gate() if may_go else _dlpack.DEFAULT_STREAM
+    lent = from_dlpack(_dlpack.lend(array, stream=lasting))
+    result = (lent if axes is None else lent.permute(axes)).clone()
+    if may_go:
+        stream.synchronize()
+    return result

@@ -82,6 +82,11 @@ impl Heap {
         self.link.gate()
     }
 
+    /// Until the work that anyone has queued on this GPU is done.
+    pub fn synchronize(&self) -> Result<(), RunError> {
+        self.link.wait_for(Users::Anyone)
+    }
+
     /// The tensor's copy on this GPU, which is made if it has none.
     pub fn copy_of(&self, tensor: &Resident) -> Result<Arc<Held>, RunError> {
         self.copy_among(&Spares::default(), tensor)
@@ -116,7 +121,8 @@ impl Held {
         *users = users.and(others);
     }
 
-    fn wait_for_users(&self) -> Result<(), RunError> {
+    /// Until the work that they have queued is done.
+    pub fn wait_for_users(&self) -> Result<(), RunError> {
         self.heap.link.wait_for(self.users())
     }
 
