@@ -181,6 +181,8 @@ pub struct Grids {
     pub counters: Option<BufferId>,
     /// The size of each buffer.
     pub sizes: Vec<Dim>,
+    /// How many elements each of a run's launches reads and writes.
+    pub elements: Vec<Dim>,
     /// The most launches of a run. A stage may have several, of which one has blocks at any sizes.
     pub most_launches: usize,
 }

@@ -8,6 +8,7 @@ from itertools import count
 WIDTH, HEADS, HIDDEN, LAYERS = 384, 12, 1536, 6
 # The channels and the stride of each bottleneck block.
 BLOCKS = [(64, 1), (128, 2), (256, 2), (512, 2)]
+LINE = [1 << 15]
 SEEDS = count(1)
 
 
@@ -51,6 +52,22 @@ def convnet() -> list[str]:
         ]
         channels = 4 * width
     return lines
+
+
+def separable() -> list[str]:
+    """Depthwise convolutions between pointwise ones."""
+    lines, width = [], 64
+    for size in (3, 7):
+        filters = weights([width, 1, size, size], size * size)
+        lines += [
+            f"let x = Relu(Conv(x, {weights([width, width, 1, 1], width)}))",
+            f"let x = Conv(x, {filters}, group = {width}, pads = {[size // 2] * 4})",
+        ]
+    return lines
+
+
+def long_rows() -> list[str]:
+    return [f"let x = Softmax(LayerNormalization(x, {weights(LINE, 1)}, {weights(LINE, 1)}))", "let x = x * 1e3"]
 
 
 def perceptron(dtype: str) -> list[str]:
@@ -110,15 +127,16 @@ class Model:
         return f"use onnx\ngraph(x: {self.dtype}[N, {', '.join(map(str, self.shape))}]) {{\n{body}}}\n"
 
 
-LINE = [1 << 15]
 MODELS = {
     "encoder": Model("f32", [128, WIDTH], [1, 32], encoder()),
     "convnet": Model("f32", [3, 224, 224], [1, 16], convnet()),
+    "separable": Model("f32", [64, 28, 28], [1, 16], separable()),
     "one-token": Model("f32", [1, WIDTH], [1], perceptron("f32")),
     "halves": Model("f16", [128, WIDTH], [1, 32], perceptron("f16")),
     "long-cache": Model("f16", [8, 8193, 64], [1], cached_attention()),
     "four-bits": Model("f32", [2048], [1, 8], four_bits()),
     "bytes": Model("f32", [128, WIDTH], [1, 32], bytes_product()),
+    "long-rows": Model("f32", LINE, [32], long_rows()),
     "sum": Model("f32", LINE, [1024], long_line("ReduceL1(line)")),
     "deep-product": Model("f32", LINE, [1024], ["let x = Reshape(x, [8, -1])", "let x = MatMul(x, Transpose(x))"]),
     "scan": Model("f32", LINE, [1024], long_line("CumSum(i32(line * 100), 0)")),

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use crate::convert::{float_bits, float_value};
-use crate::form::{Compute, Form};
-use crate::registers::{Class, Mask, Registers, Row, Slot, Type};
+use crate::form::{Compute, Form, vectorised};
+use crate::registers::{Class, Row, Slot, Type};
 
 const WORD: Type = Type::unsigned(32);
 
@@ -46,26 +46,17 @@ fn compare(form: &Form, ty: Type) -> Option<Compute> {
 }
 
 /// Products spend most of their time here, and without the instruction each lane would be a call.
-fn multiply_add(slots: [Slot; 4]) -> Compute {
-    #[inline(always)]
-    fn portable(registers: &mut Registers, mask: Mask, [result, a, b, c]: [usize; 4]) {
-        let (a, b, c, mut sums) = (&registers.0[a], &registers.0[b], &registers.0[c], Row::default());
-        for (lane, sum) in sums.iter_mut().enumerate() {
-            *sum = f32::from_bits(a[lane]).mul_add(f32::from_bits(b[lane]), f32::from_bits(c[lane])).to_bits();
-        }
-        registers.write_row(result, mask, &sums);
-    }
-    let rows = slots.map(|slot| slot.row);
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("fma") {
-        #[target_feature(enable = "fma")]
-        fn fused(registers: &mut Registers, mask: Mask, rows: [usize; 4]) {
-            portable(registers, mask, rows);
-        }
-        // SAFETY: this CPU has the feature.
-        return Box::new(move |registers, mask| unsafe { fused(registers, mask, rows) });
-    }
-    Box::new(move |registers, mask| portable(registers, mask, rows))
+fn multiply_add([result, a, b, c]: [Slot; 4]) -> Compute {
+    vectorised(
+        #[inline(always)]
+        move |registers, mask| {
+            let ([a, b, c], mut sums) = ([a, b, c].map(|slot| &registers.0[slot.row]), Row::default());
+            for (lane, sum) in sums.iter_mut().enumerate() {
+                *sum = f32::from_bits(a[lane]).mul_add(f32::from_bits(b[lane]), f32::from_bits(c[lane])).to_bits();
+            }
+            registers.write_row(result.row, mask, &sums);
+        },
+    )
 }
 
 macro_rules! floats {

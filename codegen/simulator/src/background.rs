@@ -31,6 +31,16 @@ pub struct Queue {
     open: Vec<Pending>,
 }
 
+/// Fills `to` from the start of `from`. The usual lengths need no call.
+#[inline(always)]
+fn put(to: &mut [u8], from: &[u8]) {
+    match to.len() {
+        4 => to.copy_from_slice(&from[..4]),
+        16 => to.copy_from_slice(&from[..16]),
+        length => to.copy_from_slice(&from[..length]),
+    }
+}
+
 impl Copy {
     pub fn decode(form: &Form, registers: &Registers) -> Option<Copy> {
         let [to, from, size, read] = form.plain().filter(|_| form.displacement == 0)?;
@@ -58,10 +68,10 @@ impl Queue {
             let (thread, place, mut bytes) = (first + lane, places[lane], [0; 16]);
             if counts[lane] > 0 {
                 let count = size.min(counts[lane] as usize);
-                bytes[..count].copy_from_slice(&memory.reach(Space::Global, sources[lane], size, thread)?[..count]);
+                put(&mut bytes[..count], memory.reach(Space::Global, sources[lane], size, thread)?);
                 reading |= 1 << lane;
             }
-            memory.reach(Space::Shared, place, size, thread)?.fill(POISON);
+            put(memory.reach(Space::Shared, place, size, thread)?, &[POISON; 16]);
             memory.touch(place, size, thread, true)?;
             self.open.push(Pending { thread, place, size, bytes });
         }
@@ -77,7 +87,7 @@ impl Queue {
     pub fn wait(&mut self, left: usize, memory: &mut Memory) -> Result<(), Fault> {
         let done = self.closed.len().saturating_sub(left);
         for Pending { thread, place, size, bytes } in self.closed.drain(..done).flatten() {
-            memory.reach(Space::Shared, place, size, thread)?.copy_from_slice(&bytes[..size]);
+            put(memory.reach(Space::Shared, place, size, thread)?, &bytes);
             memory.touch(place, size, thread, true)?;
         }
         Ok(())

@@ -19,6 +19,8 @@ struct Warp {
     /// The next instruction of each set of lanes that has not left the kernel.
     paths: Vec<(usize, Mask)>,
     copies: Queue,
+    /// The instructions that it has done, in all blocks.
+    done: u64,
 }
 
 fn arrange(items: &mut [usize], order: Order, rng: &mut Rng) {
@@ -44,13 +46,17 @@ pub fn run_grid(kernel: &Kernel, launch: &Launch, allocations: &mut [Vec<u8>]) -
             registers.write(slot, Mask::MAX, &[memory.parameter(position); WARP]);
         }
         registers.write(kernel.thread, Mask::MAX, &from_fn(|lane| (first_thread + lane) as u64));
-        Warp { first_thread, registers, paths: vec![], copies: Queue::default() }
+        Warp { first_thread, registers, paths: vec![], copies: Queue::default(), done: 0 }
     };
     let mut warps: Vec<Warp> = (0..threads).step_by(WARP).map(start).collect();
     let mut rng = Rng::with_seed(if let Order::Shuffled(seed) = launch.order { seed } else { 0 });
     let (mut grid, mut turns) = (Vec::from_iter(0..blocks), Vec::from_iter(0..warps.len()));
     arrange(&mut grid, launch.order, &mut rng);
-    for block in grid {
+    for (finished, block) in grid.into_iter().enumerate() {
+        let is_enough = |most: u64| warps.iter().map(|warp| warp.done).sum::<u64>() > most;
+        if launch.sample.is_some_and(is_enough) && !memory.has_counted {
+            return Ok(memory.traffic.scaled(finished, blocks));
+        }
         let locate = |fault: Fault| format!("in block {block} of {}, {fault}", kernel.name);
         memory.start_block(block < WATCHED_BLOCKS || blocks - block <= WATCHED_BLOCKS);
         for warp in &mut warps {
@@ -94,6 +100,7 @@ impl Warp {
                     mask & if wanted { self.registers.holds(slot) } else { !self.registers.holds(slot) }
                 });
                 at += 1;
+                self.done += 1;
                 let (registers, first) = (&mut self.registers, self.first_thread);
                 let locate = |fault: Fault| format!("{fault}, at `{}`", kernel.listing[at - 1]);
                 match &instruction.action {

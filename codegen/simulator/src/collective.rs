@@ -5,12 +5,9 @@ use std::array::from_fn;
 use half::{bf16, f16};
 
 use crate::Fault;
-use crate::form::{Compute, Form};
+use crate::form::{Compute, Form, vectorised};
 use crate::memory::{Memory, Space};
 use crate::registers::{Mask, Registers, Row, Slot, WARP};
-
-/// The most steps of depth in one product.
-const DEPTH: usize = 32;
 
 pub fn shuffle(form: &Form) -> Option<Compute> {
     let [result, source, flips, limits, _] = form.plain().filter(|_| form.modifiers == ["sync", "bfly"])?;
@@ -64,33 +61,49 @@ fn product<const N: usize>(
     right: impl Fn(u32) -> [f32; N] + Send + Sync + 'static,
     add: impl Fn(u32, f32) -> u32 + Send + Sync + 'static,
 ) -> Compute {
-    Box::new(move |registers: &mut Registers, mask| {
-        let (mut rows, mut columns) = ([[0f32; 16]; DEPTH], [[0f32; 8]; DEPTH]);
-        for lane in 0..WARP {
-            let (group, member) = (lane / 4, lane % 4);
-            for (number, slot) in a.iter().enumerate() {
-                for (part, value) in left(registers.0[slot.row][lane]).into_iter().enumerate() {
-                    rows[(number / 2 * 4 + member) * N + part][number % 2 * 8 + group] = value;
+    vectorised(
+        #[inline(always)]
+        move |registers, mask| {
+            // Over the upper or lower half of the rows, the group and the column.
+            let mut products = [[[0f32; 8]; 8]; 2];
+            for (halves, b) in a.chunks(2).zip(&b) {
+                let columns = transposed(&registers.0[b.row], &right);
+                for (a, products) in halves.iter().zip(&mut products) {
+                    for (words, line) in registers.0[a.row].as_chunks::<4>().0.iter().zip(products) {
+                        add_line(line, [left(words[0]), left(words[1]), left(words[2]), left(words[3])], &columns);
+                    }
                 }
             }
-            for (number, slot) in b.iter().enumerate() {
-                for (part, value) in right(registers.0[slot.row][lane]).into_iter().enumerate() {
-                    columns[(number * 4 + member) * N + part][group] = value;
+            let mut totals = [Row::default(); 4];
+            for (part, total) in totals.iter_mut().enumerate() {
+                let (sums, products) = (&registers.0[sums[part].row], products[part / 2].as_flattened());
+                for (lane, total) in total.iter_mut().enumerate() {
+                    *total = add(sums[lane], products[2 * lane + part % 2]);
                 }
             }
-        }
-        let mut products = [[0f32; 8]; 16];
-        for (rows, columns) in rows.iter().zip(&columns).take(b.len() * 4 * N) {
-            for (line, row) in products.iter_mut().zip(rows) {
-                line.iter_mut().zip(columns).for_each(|(product, column)| *product += row * column);
-            }
-        }
-        let totals: [Row; 4] = from_fn(|part| {
-            let product = |lane: usize| products[lane / 4 + part / 2 * 8][lane % 4 * 2 + part % 2];
-            from_fn(|lane| add(registers.0[sums[part].row][lane], product(lane)))
-        });
-        results.iter().zip(&totals).for_each(|(result, total)| registers.write_row(result.row, mask, total));
-    })
+            results.iter().zip(&totals).for_each(|(result, total)| registers.write_row(result.row, mask, total));
+        },
+    )
+}
+
+/// A register of B, over the place in the group, the number in the word, and the column.
+#[inline(always)]
+fn transposed<const N: usize>(words: &Row, numbers: impl Fn(u32) -> [f32; N]) -> [[[f32; 8]; N]; 4] {
+    let mut columns = [[[0f32; 8]; N]; 4];
+    for (lane, &word) in words.iter().enumerate() {
+        columns[lane % 4].iter_mut().zip(numbers(word)).for_each(|(step, number)| step[lane / 4] = number);
+    }
+    columns
+}
+
+/// Adds what some steps of depth give to one row of products.
+#[inline(always)]
+fn add_line<const N: usize>(line: &mut [f32; 8], row: [[f32; N]; 4], columns: &[[[f32; 8]; N]; 4]) {
+    let mut sums = *line;
+    for (factor, step) in row.as_flattened().iter().zip(columns.as_flattened()) {
+        sums.iter_mut().zip(step).for_each(|(sum, column)| *sum += factor * column);
+    }
+    *line = sums;
 }
 
 /// `ldmatrix` of four matrices. Each 8 lanes name the rows of one, which have 8 half words.

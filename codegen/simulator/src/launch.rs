@@ -32,4 +32,7 @@ pub struct Launch<'a> {
     pub shared_bytes: u32,
     pub parameters: &'a [Parameter],
     pub order: Order,
+    /// Once its warps have done this many instructions, the other blocks are left out, unless the blocks count each
+    /// other. Its results are then of no use, and its traffic is scaled up from the blocks that ran.
+    pub sample: Option<u64>,
 }

@@ -47,6 +47,8 @@ pub struct Memory<'a> {
     /// Empty unless races are looked for.
     touches: Vec<Touch>,
     pub traffic: Traffic,
+    /// Whether a block has counted itself in, so that the launch must be finished to leave its counters at 0.
+    pub has_counted: bool,
 }
 
 fn region_of(address: u64) -> u64 {
@@ -55,7 +57,8 @@ fn region_of(address: u64) -> u64 {
 
 impl<'a> Memory<'a> {
     pub fn new(parameters: &'a [Parameter], allocations: &'a mut [Vec<u8>], shared_bytes: usize) -> Memory<'a> {
-        Memory { parameters, allocations, shared: vec![0; shared_bytes], touches: vec![], traffic: Traffic::default() }
+        let (shared, traffic) = (vec![0; shared_bytes], Traffic::default());
+        Memory { parameters, allocations, shared, touches: vec![], traffic, has_counted: false }
     }
 
     /// What the kernel sees of a parameter.
@@ -91,6 +94,7 @@ impl<'a> Memory<'a> {
     }
 
     /// All that `address` may reach, and the address of its start.
+    #[inline(always)]
     fn region(&mut self, space: Space, address: u64, thread: usize) -> Result<(&mut [u8], u64), Fault> {
         match space {
             Space::Shared => Ok((&mut self.shared[..], 0)),
@@ -101,6 +105,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The bytes of one thread's access.
+    #[inline(always)]
     pub fn reach(&mut self, space: Space, address: u64, size: usize, thread: usize) -> Result<&mut [u8], Fault> {
         let (bytes, start) = self.region(space, address, thread)?;
         let place = check(space, address, size, (start, bytes.len()), thread)?;
@@ -108,8 +113,12 @@ impl<'a> Memory<'a> {
     }
 
     /// Notes an access to shared memory, and fails if it races with another.
+    #[inline(always)]
     pub fn touch(&mut self, place: u64, size: usize, thread: usize, stores: bool) -> Result<(), Fault> {
-        let thread = thread as u16;
+        if self.touches.is_empty() { Ok(()) } else { self.note(place, size, thread as u16, stores) }
+    }
+
+    fn note(&mut self, place: u64, size: usize, thread: u16, stores: bool) -> Result<(), Fault> {
         for touch in self.touches.iter_mut().skip(place as usize).take(size) {
             let readers = if stores { touch.readers } else { [None; 2] };
             if let Some(other) = readers.into_iter().chain([touch.writer]).flatten().find(|other| *other != thread) {
@@ -128,16 +137,20 @@ impl<'a> Memory<'a> {
 }
 
 /// The place of an access in a region with this start and length, if it lies inside and is aligned.
-#[inline]
+#[inline(always)]
 fn check(space: Space, address: u64, size: usize, (start, length): (u64, usize), thread: usize) -> Result<u64, Fault> {
+    #[cold]
+    fn describe(fault: &str, space: Space, place: u64, [size, length, thread]: [usize; 3]) -> Fault {
+        let kind = if space == Space::Shared { "shared memory" } else { "a buffer" };
+        format!("thread {thread} is {fault}, with {size} bytes at {} in {kind} of {length}", place as i64)
+    }
     let place = address.wrapping_sub(start);
     let fault = match place >= (length as u64 + 1).saturating_sub(size as u64) {
         true => "out of bounds",
         false if address & (size as u64 - 1) != 0 => "misaligned",
         false => return Ok(place),
     };
-    let kind = if space == Space::Shared { "shared memory" } else { "a buffer" };
-    Err(format!("thread {thread} is {fault}, with {size} bytes at {} in {kind} of {length}", place as i64))
+    Err(describe(fault, space, place, [size, length, thread]))
 }
 
 impl Count {
@@ -148,6 +161,7 @@ impl Count {
 
     pub fn run(&self, registers: &mut Registers, mask: Mask, first: usize, memory: &mut Memory) -> Result<(), Fault> {
         let counters = registers.read(self.counter, Type::unsigned(64));
+        memory.has_counted = true;
         for lane in lanes_in(mask) {
             let word = &mut memory.reach(Space::Global, counters[lane], 4, first + lane)?.as_chunks_mut().0[0];
             let old = u32::from_le_bytes(*word);

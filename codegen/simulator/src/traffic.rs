@@ -14,6 +14,12 @@ pub struct Traffic {
 }
 
 impl Traffic {
+    /// That of `all` blocks, if this is that of `some`.
+    pub(crate) fn scaled(self, some: usize, all: usize) -> Traffic {
+        let scale = |bytes: u64| (u128::from(bytes) * all as u128 / some as u128) as u64;
+        Traffic { bytes: scale(self.bytes), coalesced_bytes: scale(self.coalesced_bytes) }
+    }
+
     /// One access of a warp, of `size` bytes in each lane of `mask`.
     pub(crate) fn count(&mut self, mask: Mask, addresses: &Lanes, size: usize) {
         let (mut sectors, mut count) = ([0; WARP], 0);

@@ -21,6 +21,7 @@ mod formula;
 mod fusion;
 mod joins;
 mod layout;
+mod long_rows;
 mod movement;
 mod nodes;
 mod positions;

@@ -2,6 +2,7 @@
 
 use rulec_ir::{Binary, Compare, Core, DType, Dim, Fold, Fused, Node, Tensor, TensorType, Unary, refuse};
 
+use super::long_rows::along_rows;
 use super::{Affine, Axis, Formula, Fusion, Kind, Op, Remap, Suppression, moved_last};
 use crate::CodegenError;
 use crate::plan::Buffer;
@@ -22,6 +23,7 @@ impl Fusion {
         }
         if let Some(fused) = Fused::decode(node.op, &node.attrs) {
             return Ok(match fused {
+                Fused::Softmax if self.splits_rows(operands[0]) => self.split_softmax(operands[0]),
                 Fused::Softmax => self.normalise(Kind::Softmax, operands[0]),
                 Fused::LogSoftmax => self.log_softmax(operands[0]),
                 Fused::LayerNorm { epsilon } => self.layer_norm(epsilon, operands),
@@ -165,9 +167,8 @@ impl Fusion {
         if !self.abilities.splits_reductions {
             return self.normalise(Kind::LogSoftmax, x);
         }
-        let (x, last) = (self.settle(x).widened(), x.shape.len() - 1);
-        let mut along_rows = Remap::pick(&x.shape, 0..last);
-        along_rows.axes.push(Axis::repeat(&x.shape[last]));
+        let x = self.settle(x).widened();
+        let along_rows = along_rows(&x.shape);
         let apply = |op: Op, operands: &[&Formula]| Formula::apply(op, x.dtype(), operands);
         let lowered = x.binary(Binary::Sub, &self.reduce(&x, Fold::Max, 1).remap(&along_rows));
         let zero = Formula::leaf(Op::Literal(0), x.dtype(), &x.shape);
@@ -183,6 +184,9 @@ impl Fusion {
         let (x, dtype) = (operands[0], operands[0].widened().dtype());
         let row = &x.shape[x.shape.len() - 1..];
         let [scale, shift] = [1, 2].map(|n| operands[n].cast(dtype).remap(&Remap::broadcast(&operands[n].shape, row)));
+        if self.splits_rows(x) {
+            return self.split_layer_norm(x, epsilon, [&scale, &shift]);
+        }
         let finish = Formula::leaf(Op::Given, dtype, &x.shape);
         self.normalise(Kind::LayerNorm { epsilon, scale, shift, finish }, x)
     }

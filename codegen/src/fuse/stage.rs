@@ -335,6 +335,14 @@ impl Stage {
         touched.fold(Dim::ZERO, |sum, (view, shape)| &sum + &(&view.at.reach(&shape) * &view.dtype.size().into()))
     }
 
+    /// As [`Stage::bytes`], in elements. Each part of a product's words counts as one.
+    pub fn elements(&self) -> Dim {
+        let count = |reads: Vec<Read>| reads.iter().fold(Dim::ZERO, |sum, (view, shape)| &sum + &view.at.reach(shape));
+        let all = &count(self.reads()) + &self.target.at.reach(&self.formula.shape);
+        let Kind::Product(product) = &self.kind else { return all };
+        &all + &(&count(product.reads()) * &(product.words.parts() - 1).into())
+    }
+
     pub fn label(&self) -> String {
         let shape = self.formula.shape.clone();
         let (name, shape) = match &self.kind {

@@ -19,16 +19,20 @@ use super::launch::{Piece, Scheduler};
 use super::logits::Logits;
 use super::operand::Operand;
 use super::product::SPARE_BYTES;
-use super::site::{Grid, Site, Split, parts_for};
+use super::site::{Grid, Site, Split, least_blocks, parts_for, parts_to_reach};
 use super::target::{Architecture, MULTIPROCESSORS};
 use super::team::{Formation, across_warp};
 use crate::CodegenError;
-use crate::fuse::{Attention, Stage, div_ceil, exceeds};
+use crate::fuse::{Attention, Fusion, Stage, div_ceil, exceeds};
 use crate::kernel::{Lanes, Ty, Val, WARP};
 
 /// The threads that share a query.
 const GROUP: Formation = Formation { size: 4, stride: 1 };
 const SLOTS: usize = 2;
+/// Of keys and values together.
+const STRIP_ELEMENTS: usize = 8192;
+/// With fewer blocks of 64 queries, the blocks take 16.
+const MANY_BLOCKS: usize = 128;
 
 /// The widest whose strips fit in shared memory.
 pub fn widest_head(architecture: Architecture) -> usize {
@@ -80,9 +84,11 @@ impl Scheduler<'_> {
 
         let keys = if scores.left.dtype == F32 || width > 128 { 32 } else { 64 };
         let many = Shape { query_warps: 4, key_warps: 1, keys };
-        let few = Shape { query_warps: 1, key_warps: 4, keys: keys / 2 };
+        // A block takes at least a strip, so that a long one would leave a cache of wide heads to few blocks.
+        let key_warps = 1 << (2 * STRIP_ELEMENTS / keys / (features + width)).clamp(2, 4).ilog2();
+        let few = Shape { query_warps: 1, key_warps, keys: keys / 2 };
         let blocks = &Dim::product(&scores.batch) * &div_ceil(&scores.row_count(), many.queries());
-        let are_many = exceeds(&scores.row_count(), PATCH_ROWS).minimum(&exceeds(&blocks, MULTIPROCESSORS * 2 / 3));
+        let are_many = exceeds(&scores.row_count(), PATCH_ROWS).minimum(&exceeds(&blocks, MANY_BLOCKS - 1));
         let choices = [(many, "many queries", are_many.clone()), (few, "few queries", &Dim::ONE - &are_many)];
         self.launch_one_of(choices.map(|(shape, name, chosen)| {
             let schedule = schedule.clone();
@@ -118,9 +124,9 @@ fn weight<'k>(logit: Val<'k>, peak: Val<'k>) -> Val<'k> {
 
 impl Schedule {
     /// The queries, keys and values of one head.
-    fn operands<'k>(&self, head: Val<'k>) -> [Operand<'k>; 3] {
+    fn operands<'k>(&self, head: Val<'k>, fusion: &Fusion) -> [Operand<'k>; 3] {
         let Attention { scores, mix, .. } = &self.attention;
-        [Operand::left(scores, head), Operand::right(scores, head), Operand::right(mix, head)]
+        [Operand::left(scores, head, fusion), Operand::right(scores, head, fusion), Operand::right(mix, head, fusion)]
     }
 
     fn layouts(&self, [queries, keys, values]: &[Operand; 3], shape: Shape) -> [Layout; 3] {
@@ -141,10 +147,10 @@ impl Schedule {
     }
 
     /// The blocks among which the keys are split. Queries that come with their own keys alone never need that.
-    fn parts(&self, shape: Shape, blocks: &Dim, strips: &Dim) -> Dim {
+    fn parts(&self, shape: Shape, blocks: &Dim, strips: &Dim, least: &Dim) -> Dim {
         let scores = &self.attention.scores;
         match shape.query_warps == 1 && !scores.columns.surely_le(&scores.row_count()) {
-            true => parts_for(blocks, 2 * MULTIPROCESSORS, strips, 2),
+            true => parts_for(blocks, 2 * MULTIPROCESSORS, strips, 2).maximum(&parts_to_reach(least, blocks, strips)),
             false => Dim::ONE,
         }
     }
@@ -152,16 +158,16 @@ impl Schedule {
     fn write<'k>(&self, site: &Site<'k>, stage: &Stage, wanted: Shape) -> Grid {
         let (k, engine, architecture) = (site.k, self.engine, self.architecture);
         let Attention { scores, mix, zeroes_nan, .. } = &self.attention;
-        let shape = self.fitted(&self.operands(k.int(0)), wanted);
+        let shape = self.fitted(&self.operands(k.int(0), site.fusion), wanted);
         let threads = WARP * shape.query_warps * shape.key_warps;
         let tiles = [Dim::product(&scores.batch), div_ceil(&scores.row_count(), shape.queries())];
         let strips = div_ceil(&scores.columns, shape.strip());
-        let split = Split::new(site, self.parts(shape, &Dim::product(&tiles), &strips));
+        let split = Split::new(site, self.parts(shape, &Dim::product(&tiles), &strips, &least_blocks(stage)));
         let tile = locate(split.job, &tiles);
         // Under a causal mask the last queries have the most to do, so they start first.
         let (head, first_query) = (tile[0], (k.dim(&tiles[1]) - 1 - tile[1]) * shape.queries());
 
-        let operands = self.operands(head);
+        let operands = self.operands(head, site.fusion);
         let layouts = self.layouts(&operands, shape);
         let ring = |n: usize, slots| Ring::new(k, &operands[n], layouts[n], [slots, threads], architecture);
         let (queries, keys, values, zero) = (ring(0, 1), ring(1, SLOTS), ring(2, SLOTS), k.int(0));

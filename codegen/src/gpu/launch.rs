@@ -42,6 +42,7 @@ pub struct Piece {
     trusts_guards: bool,
     flops: Dim,
     bytes: Dim,
+    elements: Dim,
 }
 
 /// The pieces of a launch, each with its grid.
@@ -99,6 +100,7 @@ impl Piece {
             trusts_guards: trusts_guards(stage),
             flops: stage.flops(),
             bytes: stage.bytes(),
+            elements: stage.elements(),
         }
     }
 
@@ -198,8 +200,11 @@ impl<'a> Scheduler<'a> {
         self.close_launches(0)?;
         let before = self.plan.launches.len();
         for piece in pieces {
-            let launch = self.alone(piece)?;
-            self.plan.launches.extend(launch);
+            let elements = piece.elements.clone();
+            if let Some(launch) = self.alone(piece)? {
+                self.plan.launches.push(launch);
+                self.plan.grids.elements.push(elements);
+            }
         }
         self.plan.grids.most_launches += usize::from(self.plan.launches.len() > before);
         Ok(())
@@ -221,6 +226,7 @@ impl<'a> Scheduler<'a> {
             let gathering = self.open.remove(0);
             let launch = self.build(&gathering.pieces().collect_vec(), |site| together(site, &gathering))?;
             self.plan.launches.push(launch);
+            self.plan.grids.elements.push(total(gathering.pieces(), |piece| &piece.elements));
             self.plan.grids.most_launches += 1;
         }
         Ok(())
@@ -236,13 +242,17 @@ impl<'a> Scheduler<'a> {
             || later.writes.iter().any(|buffer| earlier.writes.contains(buffer) && overwrites(buffer))
     }
 
+    fn site<'k>(&'k self, k: &'k Builder, counters: &'k Allotment, partials: &'k Allotment) -> Site<'k> {
+        Site { k, fusion: self.fusion, block: k.block_number(), counters, partials, flags: self.flags }
+    }
+
     /// Its grid and its number of parameters, which only writing its code shows. `None` if it never has any blocks.
     fn measure(&self, piece: &mut Piece) -> Option<(Grid, usize)> {
         (piece.chosen != Dim::ZERO).then_some(())?;
         piece.trusts_guards &= !self.plan.grids.guards.is_empty();
         piece.reads.extend(piece.trusts_guards.then_some(self.flags));
         let (k, [counters, partials]) = (Builder::for_gpu(), [self.counters, self.partials].map(Allotment::new));
-        let site = Site { k: &k, block: k.block_number(), counters: &counters, partials: &partials, flags: self.flags };
+        let site = self.site(&k, &counters, &partials);
         let grid = self_contained(&site, piece);
         Some((grid, k.finish().1.len())).filter(|(grid, _)| grid.blocks != Dim::ZERO)
     }
@@ -252,7 +262,7 @@ impl<'a> Scheduler<'a> {
         if self.plan.grids.overlap {
             k.effect(Effect::TakeTurn);
         }
-        let site = Site { k: &k, block: k.block_number(), counters: &counters, partials: &partials, flags: self.flags };
+        let site = self.site(&k, &counters, &partials);
         let Grid { blocks, threads } = write(&site);
         for (buffer, allotment) in [(self.counters, counters), (self.partials, partials)] {
             let size = &mut self.plan.grids.sizes[buffer.index()];
@@ -266,10 +276,15 @@ impl<'a> Scheduler<'a> {
             );
         }
         let kernel = self.kernels.insert_full(Kernel { threads, parameters: arguments.len(), ..kernel }).0;
-        let total = |amount: fn(&Piece) -> &Dim| pieces.iter().fold(Dim::ZERO, |sum, piece| &sum + amount(piece));
-        let (flops, bytes) = (total(|piece| &piece.flops), total(|piece| &piece.bytes));
+        let flops = total(pieces.iter().copied(), |piece| &piece.flops);
+        let bytes = total(pieces.iter().copied(), |piece| &piece.bytes);
         Ok(Launch { label, kernel, arguments, tasks: blocks, flops, bytes, guard: None })
     }
+}
+
+/// Over those of the pieces that are chosen at the sizes of a run.
+fn total<'a>(pieces: impl Iterator<Item = &'a Piece>, amount: fn(&Piece) -> &Dim) -> Dim {
+    pieces.fold(Dim::ZERO, |sum, piece| &sum + &(amount(piece) * &piece.chosen))
 }
 
 /// Writes a piece's code, which does nothing if it trusts a guard that has failed.

@@ -5,7 +5,7 @@ use rulec_ir::Dim;
 use super::index::{lanes_for, locate, vector_for};
 use super::site::{Grid, Site};
 use super::team::{THREADS, for_jobs};
-use crate::fuse::{Formula, Stage, div_ceil, typical};
+use crate::fuse::{Formula, Fusion, Stage, div_ceil};
 use crate::kernel::{Array, Lanes, Point, Val};
 use crate::plan::Guard;
 
@@ -22,7 +22,7 @@ pub fn map<'k>(site: &Site<'k>, stage: &Stage) -> Grid {
     };
     let vector = vector_for(stage.formula.views().chain([&stage.target]));
     let lanes = lanes_for(Some(&stage.target), shape, shape.len() - 1, vector);
-    if let Some((axis, band)) = read_across(&stage.formula) {
+    if let Some((axis, band)) = read_across(&stage.formula, site.fusion) {
         return in_bands(site, shape, (axis, band), lanes, compute);
     }
     if lanes == vector || shape.len() > 1 || !stage.target.at.is_aligned(0, vector) || count.surely_le(&THREADS.into())
@@ -39,12 +39,12 @@ pub fn map<'k>(site: &Site<'k>, stage: &Stage) -> Grid {
 }
 
 /// For a transposition, the axis along which the source lies side by side, and how much of it is worth taking at once.
-fn read_across(formula: &Formula) -> Option<(usize, usize)> {
+fn read_across(formula: &Formula, fusion: &Fusion) -> Option<(usize, usize)> {
     let (rank, source) = (formula.shape.len(), formula.main_view(0..formula.shape.len())?);
     let axis = source.at.strides[..rank - 1].iter().position(|stride| *stride == Dim::ONE)?;
     let band = (SECTOR_BYTES / source.dtype.size()).min(16);
-    let is_spread = typical(&source.at.strides[rank - 1]).unsigned_abs() >= band as u64;
-    (is_spread && typical(&formula.shape[axis]) >= band as i64).then_some((axis, band))
+    let is_spread = fusion.expected(&source.at.strides[rank - 1]).unsigned_abs() >= band as u64;
+    (is_spread && fusion.expected(&formula.shape[axis]) >= band as i64).then_some((axis, band))
 }
 
 /// Has `band` neighbouring threads go along `axis`, so that a warp both reads and writes whole sectors.

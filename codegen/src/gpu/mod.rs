@@ -70,7 +70,10 @@ impl Scheduler<'_> {
         }
         let schedule: fn(&Site, &Stage) -> Grid = match &stage.kind {
             Kind::Map => map::map,
-            Kind::Reduce { .. } => reduce::reduce,
+            Kind::Reduce { .. } => {
+                let stage = Stage { formula: self.with_weights_in_step(&stage.formula)?, ..stage.clone() };
+                return self.gather(Piece::new(&stage, reduce::reduce));
+            }
             Kind::LogSoftmax => unreachable!("fusion gives a GPU its reductions"),
             Kind::Softmax => normalise::softmax,
             Kind::LayerNorm { .. } => normalise::layer_norm,

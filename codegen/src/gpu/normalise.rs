@@ -3,7 +3,7 @@
 use rulec_ir::{DType, Dim, Unary};
 
 use super::index::{lanes_for, locate, vector_for};
-use super::site::{Grid, Site};
+use super::site::{Grid, Site, least_blocks};
 use super::team::{Formation, Step, Team};
 use crate::fuse::{Kind, Stage, div_ceil};
 use crate::kernel::{Lanes, Point, Val, decay, fold_lanes, greater, narrow, sum_dtype, unary};
@@ -30,24 +30,31 @@ struct Kept<'k> {
 }
 
 fn for_rows<'k>(site: &Site<'k>, stage: &Stage, body: impl FnOnce(Row<'k, '_>)) -> Grid {
-    let (k, (stage, rows, length)) = (site.k, &stage.in_lines());
+    let (k, least, (stage, rows, length)) = (site.k, least_blocks(stage), &stage.in_lines());
     let vector = vector_for(stage.formula.views().chain([&stage.target]));
     let lanes = lanes_for(Some(&stage.target), &stage.formula.shape, rows.len(), vector);
-    let formation = Formation::along(&div_ceil(length, lanes));
+    let formation = Formation::along(&div_ceil(length, lanes), site.fusion);
     let zero = k.bits(sum_dtype(stage.formula.dtype(), length, formation.size), 0);
     let rounds = div_ceil(length, formation.size * lanes).as_usize().filter(|rounds| rounds * lanes <= KEPT);
     let count = Dim::product(rows);
-    formation.share(site, &count, |team| {
-        // A team with no job reads the last row, so that no load needs a branch.
-        let at = locate(team.job.min(k.dim(&count) - 1), rows);
-        let keep = |round: usize| {
-            let column = (team.member + round * formation.size) * lanes;
-            let exists = column.lt(k.dim(length));
-            let column = column.unless(!exists, 0);
-            let value = Point::in_row(&at, column, Lanes::all(lanes)).evaluate(&stage.formula).splat(lanes);
-            Kept { column, exists, value }
+    formation.share(site, &count, [&Dim::ONE, &least], |team| {
+        let at = locate(team.job, rows);
+        let keep = |rounds: usize| {
+            let columns = (0..rounds).map(|round| (team.member + round * formation.size) * lanes);
+            let places = Vec::from_iter(columns.map(|column| {
+                let exists = column.lt(k.dim(length));
+                (column.unless(!exists, 0), exists)
+            }));
+            let read = |column| Point::in_row(&at, column, Lanes::all(lanes)).evaluate(&stage.formula).splat(lanes);
+            // One branch holds all the loads, so that they overlap.
+            let values = k.choose(
+                team.has_job,
+                || places.iter().map(|&(column, _)| read(column)).collect(),
+                || vec![k.zero(stage.formula.dtype()).splat(lanes); rounds],
+            );
+            places.into_iter().zip(values).map(|((column, exists), value)| Kept { column, exists, value }).collect()
         };
-        let kept = rounds.map(|rounds| (0..rounds).map(keep).collect());
+        let kept = rounds.map(keep);
         body(Row { team, stage, at, length, lanes, zero, kept });
     })
 }

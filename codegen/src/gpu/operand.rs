@@ -4,7 +4,7 @@ use rulec_ir::{DType, Dim};
 
 use super::index::{lanes_for, locate};
 use super::target::VECTOR_BYTES;
-use crate::fuse::{Formula, Patches, Product, Right, typical};
+use crate::fuse::{Formula, Fusion, Patches, Product, Right};
 use crate::kernel::{Array, Lanes, Loaded, Point, Val};
 
 pub struct Operand<'k> {
@@ -30,13 +30,13 @@ pub struct Access {
 
 impl Access {
     /// For a formula with `rank` axes of batch, whose depth starts with the axis `depth`.
-    fn of(formula: &Formula, rank: usize, depth: usize) -> Access {
+    fn of(formula: &Formula, rank: usize, depth: usize, fusion: &Fusion) -> Access {
         let (line, step, main) = (depth - 1, formula.shape.len() - 1, formula.main_view(rank..formula.shape.len()));
         let most = (VECTOR_BYTES / formula.dtype().size()).min(8);
         let [across, along] = [line, step].map(|axis| lanes_for(main, &formula.shape, axis, most));
         let along_depth = main.is_some_and(|view| {
             // The windows of an image with few channels lie closer to each other than the rows of one window do.
-            let overlaps = along == 1 && depth < step && typical(&view.at.strides[line]) <= 4;
+            let overlaps = along == 1 && depth < step && fusion.expected(&view.at.strides[line]) <= 4;
             view.at.strides[line] != Dim::ONE && view.at.strides[step] == Dim::ONE && !overlaps
         });
         Access { along_depth, lanes: if along_depth { along } else { across } }
@@ -45,15 +45,15 @@ impl Access {
 
 impl<'k> Operand<'k> {
     /// `matrix` counts through the batch.
-    pub fn left(product: &Product, matrix: Val<'k>) -> Operand<'k> {
-        Operand::matrix(Formula::load(product.left.clone(), &product.left_shape()), product, matrix)
+    pub fn left(product: &Product, matrix: Val<'k>, fusion: &Fusion) -> Operand<'k> {
+        Operand::matrix(Formula::load(product.left.clone(), &product.left_shape()), product, matrix, fusion)
     }
 
-    pub fn right(product: &Product, matrix: Val<'k>) -> Operand<'k> {
+    pub fn right(product: &Product, matrix: Val<'k>, fusion: &Fusion) -> Operand<'k> {
         match &product.right {
             Right::Matrix(formula) => {
                 let (rank, last) = (product.batch.len(), formula.shape.len() - 1);
-                Operand::matrix(formula.pick((0..rank).chain([last]).chain(rank..last)), product, matrix)
+                Operand::matrix(formula.pick((0..rank).chain([last]).chain(rank..last)), product, matrix, fusion)
             }
             Right::Blocks(_) => unreachable!("the stage that encodes their left operand is refused"),
             Right::Patches(patches) => {
@@ -69,13 +69,13 @@ impl<'k> Operand<'k> {
         }
     }
 
-    fn matrix(formula: Formula, product: &Product, matrix: Val<'k>) -> Operand<'k> {
+    fn matrix(formula: Formula, product: &Product, matrix: Val<'k>, fusion: &Fusion) -> Operand<'k> {
         let (rank, split) = (product.batch.len(), formula.shape.len() - product.depth.len());
         Operand {
             batch: locate(matrix, &product.batch),
             lines: formula.shape[rank..split].to_vec(),
             depth: formula.shape[split..].to_vec(),
-            access: Access::of(&formula, rank, split),
+            access: Access::of(&formula, rank, split, fusion),
             source: Source::Matrix(formula),
         }
     }

@@ -9,8 +9,8 @@ use super::feed::{Layout, Ring, Stream};
 use super::index::locate;
 use super::launch::{Piece, Scheduler};
 use super::operand::{Access, Operand};
-use super::site::{Grid, Site, Split};
-use super::target::Architecture;
+use super::site::{Grid, Site, Split, least_blocks};
+use super::target::{Architecture, MULTIPROCESSORS};
 use super::team::Formation;
 use super::tiling::Tiling;
 use crate::CodegenError;
@@ -56,8 +56,10 @@ fn tiled(
 ) -> Grid {
     let k = site.k;
     let layouts = |matrix, grains: usize| {
-        let operands =
-            [(Operand::left(product, matrix), tiling.rows), (Operand::right(product, matrix), tiling.columns)];
+        let operands = [
+            (Operand::left(product, matrix, site.fusion), tiling.rows),
+            (Operand::right(product, matrix, site.fusion), tiling.columns),
+        ];
         operands.map(|(operand, lines)| (Layout::new(&operand, lines, grains * engine.grain()), operand))
     };
     let bytes_of_slot = |grains| layouts(k.int(0), grains).iter().map(|(layout, _)| layout.bytes()).sum();
@@ -66,7 +68,7 @@ fn tiled(
     let (depth, threads, tiles) = (grains * engine.grain(), tiling.threads(), tiling.tiles(product));
     let strips = div_ceil(&product.steps(), depth);
 
-    let split = Split::new(site, tiling.parts(product, &strips));
+    let split = Split::new(site, tiling.parts(product, &strips, &least_blocks(stage)));
     let tile = locate(split.job, &tiles);
     let corner = [tile[0], tile[1] * rows, tile[2] * columns];
     let operands = layouts(corner[0], grains);
@@ -99,10 +101,12 @@ fn tiled(
 fn thin<'k>(site: &Site<'k>, stage: &Stage, product: &Product) -> Grid {
     /// Narrow weights take less reading than the row that they multiply, so this many columns share that.
     const SHARING: usize = 4;
-    let (k, access, steps) = (site.k, Operand::right(product, site.k.int(0)).access, product.steps());
+    let (k, access, steps) = (site.k, Operand::right(product, site.k.int(0), site.fusion).access, product.steps());
     let is_narrow = product.right_matrix().is_some_and(|matrix| matrix.reads_narrower());
+    let can_share =
+        product.columns.exact_div(&SHARING.into()).is_some_and(|groups| !groups.surely_le(&MULTIPROCESSORS.into()));
     let (width, step_lanes) = match access.along_depth {
-        true if is_narrow && product.columns.exact_div(&SHARING.into()).is_some() => (SHARING, access.lanes),
+        true if is_narrow && can_share => (SHARING, access.lanes),
         true => (1, access.lanes),
         false => (access.lanes, 1),
     };
@@ -111,14 +115,15 @@ fn thin<'k>(site: &Site<'k>, stage: &Stage, product: &Product) -> Grid {
     let jobs = [Dim::product(&product.batch), product.row_count(), div_ceil(&product.columns, width)];
     let formation = match in_rows {
         true if Dim::product(&jobs) == Dim::ONE => Formation::BLOCK,
-        true => Formation::along(&rounds),
+        true => Formation::along(&rounds, site.fusion),
         false => Formation::across(width),
     };
-    let parts = formation.parts(&Dim::product(&jobs), &rounds);
-    formation.share_in_parts(site, &Dim::product(&jobs), parts, |team| {
+    let least = least_blocks(stage);
+    let parts = formation.parts(&Dim::product(&jobs), &rounds, &least);
+    formation.share(site, &Dim::product(&jobs), [&parts, &least], |team| {
         let (at, zero) = (locate(team.job, &jobs), k.zero(product.sum_dtype()));
         let at = [at[0], at[1], at[2] * width];
-        let (left, right) = (Operand::left(product, at[0]), Operand::right(product, at[0]));
+        let (left, right) = (Operand::left(product, at[0], site.fusion), Operand::right(product, at[0], site.fusion));
         let row = left.line(at[1]);
         let own = team.fold(&steps, step_lanes, zero.splat(width), |step, sums| {
             let a = widen(left.read(&row, step, Access { along_depth: true, lanes: step_lanes }), left.dtype());

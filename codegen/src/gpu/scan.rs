@@ -7,11 +7,11 @@ use rulec_ir::{Dim, Fold};
 
 use super::index::{lanes_for, locate};
 use super::launch::{Piece, Scheduler};
-use super::reduce::{FEW_TERMS, MANY_RESULTS};
-use super::site::{Grid, Site};
+use super::reduce::{FEW_TERMS, are_many};
+use super::site::{Grid, Site, least_blocks};
 use super::team::{Formation, IN_FLIGHT, Step, Team};
 use crate::CodegenError;
-use crate::fuse::{Stage, View, div_ceil, exceeds, identity_bits};
+use crate::fuse::{Fusion, Stage, View, div_ceil, exceeds, identity_bits};
 use crate::kernel::{Builder, Lanes, Point, Val, combine, fold_lanes};
 
 /// The neighbours along a line that a thread takes at a time, if they divide it.
@@ -27,11 +27,12 @@ struct Scan {
     formation: Formation,
     lanes: usize,
     spans: Dim,
+    least_blocks: Dim,
 }
 
 impl Scheduler<'_> {
     pub(super) fn scan(&mut self, stage: &Stage, fold: Fold) -> Result<(), CodegenError> {
-        let scan = Scan::new(stage, fold);
+        let scan = Scan::new(stage, fold, self.fusion);
         let is_cut = exceeds(&scan.spans, 1);
         let totals = self.temporary(stage.formula.dtype(), &[Dim::product(&scan.lines), scan.spans.clone()], &is_cut);
         let (first, own, buffer) = (scan.clone(), totals.clone(), totals.buffer);
@@ -42,8 +43,8 @@ impl Scheduler<'_> {
 }
 
 impl Scan {
-    fn new(stage: &Stage, fold: Fold) -> Scan {
-        let (stage, lines, length) = stage.in_lines();
+    fn new(stage: &Stage, fold: Fold, fusion: &Fusion) -> Scan {
+        let (least_blocks, (stage, lines, length)) = (least_blocks(stage), stage.in_lines());
         let (count, in_rows) = (Dim::product(&lines), stage.target.at.strides[lines.len()] == Dim::ONE);
         let lanes = match in_rows {
             true => lanes_for(Some(&stage.target), &stage.formula.shape, lines.len(), RUN),
@@ -53,12 +54,12 @@ impl Scan {
         let is_short = length.surely_le(&FEW_TERMS.into());
         let formation = match in_rows {
             true if count == Dim::ONE && !is_short => Formation::BLOCK,
-            true => Formation::along(&steps),
-            false if is_short || Dim::from(MANY_RESULTS).surely_le(&count) => Formation::ALONE,
+            true => Formation::along(&steps, fusion),
+            false if is_short || are_many(&count, fusion) => Formation::ALONE,
             false => Formation::across(1),
         };
-        let spans = if is_short { Dim::ONE } else { formation.parts(&count, &steps) };
-        Scan { stage, lines, length, fold, formation, lanes, spans }
+        let spans = if is_short { Dim::ONE } else { formation.parts(&count, &steps, &least_blocks) };
+        Scan { stage, lines, length, fold, formation, lanes, spans, least_blocks }
     }
 
     fn identity<'k>(&self, k: &'k Builder) -> Val<'k> {
@@ -72,7 +73,7 @@ impl Scan {
 
     /// `body` also gets the line, and the positions of the team's span.
     fn for_spans<'k>(&self, site: &Site<'k>, body: impl FnOnce(&Team<'k>, &[Val<'k>], [Val<'k>; 2])) -> Grid {
-        self.formation.share_in_parts(site, &Dim::product(&self.lines), self.spans.clone(), |team| {
+        self.formation.share(site, &Dim::product(&self.lines), [&self.spans, &self.least_blocks], |team| {
             let (length, unit) = (site.k.dim(&self.length), self.formation.size * self.lanes);
             let span = length.div_ceil(team.split.parts * unit) * unit;
             let start = team.split.part * span;

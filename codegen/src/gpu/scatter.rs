@@ -11,9 +11,9 @@ use rulec_ir::{DType, Dim, Fold};
 
 use super::index::locate;
 use super::launch::{Piece, Scheduler};
-use super::site::{Grid, Site};
+use super::site::{Grid, Site, least_blocks};
 use super::target::MULTIPROCESSORS;
-use super::team::{IN_FLIGHT, THREADS, for_jobs};
+use super::team::{IN_FLIGHT, THREADS, for_long_jobs};
 use crate::CodegenError;
 use crate::fuse::{Formula, Kind, Stage, View, exceeds, identity_bits};
 use crate::kernel::{Lanes, Point, Val, combine};
@@ -96,7 +96,7 @@ impl Scatter {
 
     fn in_order(&self, site: &Site) -> Grid {
         let k = site.k;
-        for_jobs(site, &Dim::product(&self.columns), |job| {
+        for_long_jobs(site, &Dim::product(&self.columns), &least_blocks(&self.stage), |job| {
             let column = locate(job, &self.columns);
             k.for_each(k.int(0)..k.dim(&self.updates), |update| {
                 self.change(&column, self.row(update), |old| self.step(old, self.value(&column, update)));
@@ -126,7 +126,7 @@ impl Sorted {
     /// A thread for each of `count` things and each column.
     fn for_columns<'k>(&self, site: &Site<'k>, count: Dim, body: impl FnOnce([Val<'k>; 2], &[Val<'k>])) -> Grid {
         let jobs = [count, Dim::product(&self.scatter.columns)];
-        for_jobs(site, &Dim::product(&jobs), |job| {
+        for_long_jobs(site, &Dim::product(&jobs), &least_blocks(&self.scatter.stage), |job| {
             let at = locate(job, &jobs);
             body([at[0], at[1]], &locate(at[1], &self.scatter.columns));
         })

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use rulec_ir::{DType, Dim};
 
 use super::target::MULTIPROCESSORS;
+use crate::fuse::{Fusion, Stage, div_ceil, exceeds};
 use crate::kernel::{Array, Builder, Lanes, Ty, Val};
 use crate::plan::BufferId;
 
@@ -28,6 +29,8 @@ pub struct Allotment {
 #[derive(Clone, Copy)]
 pub struct Site<'k> {
     pub k: &'k Builder,
+    /// It knows the sizes that are typical, by which a schedule chooses what it cannot leave to a run.
+    pub fusion: &'k Fusion,
     /// The block's number among those of this schedule, as a launch may hold several.
     pub block: Val<'k>,
     /// They are 0 between launches.
@@ -77,8 +80,24 @@ pub fn parts_for(jobs: &Dim, wanted: usize, steps: &Dim, least: usize) -> Dim {
     Dim::from(wanted).floor_div(jobs).minimum(&most).maximum(&Dim::ONE)
 }
 
+/// The blocks that a stage is worth, up to one for each multiprocessor, which a million elements are.
+pub fn least_blocks(stage: &Stage) -> Dim {
+    const ELEMENTS_OF_A_BLOCK: usize = 1_000_000 / MULTIPROCESSORS;
+    div_ceil(&stage.elements(), ELEMENTS_OF_A_BLOCK).minimum(&MULTIPROCESSORS.into()).maximum(&Dim::ONE)
+}
+
+/// The parts to cut each of `jobs` into, up to `most`, for a stage whose [`least_blocks`] are one for each
+/// multiprocessor. A smaller stage is not worth the handing in.
+pub fn parts_to_reach(least: &Dim, jobs: &Dim, most: &Dim) -> Dim {
+    let most = most.minimum(&(&exceeds(least, MULTIPROCESSORS - 1) * &MULTIPROCESSORS.into()));
+    if most.surely_le(&Dim::ONE) || least.surely_le(jobs) {
+        return Dim::ONE;
+    }
+    (&Dim::from(MULTIPROCESSORS - 1).floor_div(jobs) + &Dim::ONE).minimum(&most).maximum(&Dim::ONE)
+}
+
 impl<'k> Split<'k> {
-    /// `count` is from [`parts_for`]. The schedule has that many blocks for each job.
+    /// `count` is from [`parts_for`] or [`parts_to_reach`]. The schedule has that many blocks for each job.
     pub fn new(site: &Site<'k>, count: Dim) -> Split<'k> {
         let parts = site.k.dim(&count);
         let job = (site.block.convert(DType::U32) / parts.convert(DType::U32)).convert(DType::I64);

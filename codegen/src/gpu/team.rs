@@ -2,8 +2,8 @@
 
 use rulec_ir::Dim;
 
-use super::site::{Grid, MOST_PARTS, Site, Split, parts_for};
-use crate::fuse::{div_ceil, typical};
+use super::site::{Grid, MOST_PARTS, Site, Split, parts_for, parts_to_reach};
+use crate::fuse::{Fusion, div_ceil};
 use crate::kernel::{Lanes, Val, WARP};
 
 pub const THREADS: usize = 256;
@@ -20,8 +20,10 @@ pub struct Formation {
 pub struct Team<'k> {
     pub formation: Formation,
     pub job: Val<'k>,
+    /// Among the block's teams.
+    place: Val<'k>,
     pub member: Val<'k>,
-    /// The last block may have teams with no job, which still take part in shuffles and barriers.
+    /// A block may have teams with no job, which still take part in shuffles and barriers.
     pub has_job: Val<'k>,
     /// Teams of several blocks may have the same job.
     pub split: Split<'k>,
@@ -37,12 +39,12 @@ impl Formation {
     pub const BLOCK: Formation = Formation { size: THREADS, stride: 1 };
 
     /// Neighbours, for a job of this many steps that lie side by side in memory.
-    pub fn along(steps: &Dim) -> Formation {
-        let size = match steps.bounds().1 {
+    pub fn along(steps: &Dim, fusion: &Fusion) -> Formation {
+        let size = match fusion.as_typical(steps).bounds().1 {
             // Four neighbours keep a sector of memory between them.
-            ..=4 => (typical(steps).max(1) as usize).next_power_of_two(),
+            ..=4 => (fusion.expected(steps).max(1) as usize).next_power_of_two(),
             most @ ..=4096 => (most as usize).div_ceil(IN_FLIGHT).next_power_of_two().clamp(8, THREADS),
-            _ if typical(steps) <= 512 => WARP,
+            _ if fusion.expected(steps) <= 512 => WARP,
             _ => THREADS,
         };
         Formation { size, stride: 1 }
@@ -53,30 +55,60 @@ impl Formation {
         Formation { size: THREADS * lanes / WARP, stride: WARP / lanes }
     }
 
-    /// The blocks among which to split each job of `steps` steps, where the jobs alone would leave a GPU idle.
-    pub fn parts(self, jobs: &Dim, steps: &Dim) -> Dim {
-        parts_for(&div_ceil(jobs, THREADS / self.size), MOST_PARTS, steps, self.size * 2 * IN_FLIGHT)
+    /// The fewest teams that make up whole warps.
+    fn unit(self) -> usize {
+        self.stride.max(WARP / self.size)
     }
 
-    pub fn share<'k>(self, site: &Site<'k>, jobs: &Dim, body: impl FnOnce(&Team<'k>)) -> Grid {
-        self.share_in_parts(site, jobs, Dim::ONE, body)
+    /// The blocks among which to split each job of `steps` steps, where the jobs alone would leave a GPU idle. It is
+    /// to have `least` blocks.
+    pub fn parts(self, jobs: &Dim, steps: &Dim, least: &Dim) -> Dim {
+        let usual = parts_for(&div_ceil(jobs, THREADS / self.size), MOST_PARTS, steps, self.size * 2 * IN_FLIGHT);
+        let most = steps.floor_div(&(self.size * IN_FLIGHT).into());
+        usual.maximum(&parts_to_reach(least, &div_ceil(jobs, self.unit()), &most))
     }
 
-    pub fn share_in_parts<'k>(self, site: &Site<'k>, jobs: &Dim, parts: Dim, body: impl FnOnce(&Team<'k>)) -> Grid {
+    /// A block leaves some of its warps idle if there would otherwise be fewer than `least` blocks.
+    fn jobs_in_block(self, jobs: &Dim, [parts, least]: [&Dim; 2]) -> Dim {
+        let (all, units) = (THREADS / self.size, div_ceil(jobs, self.unit()));
+        if *least == Dim::ONE || units.surely_le(&Dim::ONE) || all == self.unit() {
+            return all.into();
+        }
+        let shared = (&units * parts).floor_div(least).minimum(&(all / self.unit()).into()).maximum(&Dim::ONE);
+        &shared * &self.unit().into()
+    }
+
+    /// Each job is split into `parts`, and there are `least` blocks if the jobs allow it.
+    pub fn share<'k>(
+        self,
+        site: &Site<'k>,
+        jobs: &Dim,
+        [parts, least]: [&Dim; 2],
+        body: impl FnOnce(&Team<'k>),
+    ) -> Grid {
         let (Formation { size, stride }, k) = (self, site.k);
-        let blocks = &div_ceil(jobs, THREADS / size) * &parts;
+        let taken = self.jobs_in_block(jobs, [parts, least]);
         let (rest, neighbour) = k.thread().div_rem(stride);
         let (group, member) = rest.div_rem(size);
-        let split = Split::new(site, parts);
-        let job = split.job * (THREADS / size) + group * stride + neighbour;
-        body(&Team { formation: self, job, member, has_job: job.lt(k.dim(jobs)), split });
-        Grid { blocks, threads: THREADS }
+        let (split, place) = (Split::new(site, parts.clone()), group * stride + neighbour);
+        let job = split.job * k.dim(&taken) + place;
+        let mut has_job = job.lt(k.dim(jobs));
+        if taken != (THREADS / size).into() {
+            has_job = has_job & place.lt(k.dim(&taken));
+        }
+        body(&Team { formation: self, job, place, member, has_job, split });
+        Grid { blocks: &(jobs + &(&taken - &Dim::ONE)).floor_div(&taken) * parts, threads: THREADS }
     }
 }
 
 /// A thread for each job.
 pub fn for_jobs<'k>(site: &Site<'k>, jobs: &Dim, body: impl FnOnce(Val<'k>)) -> Grid {
-    Formation::ALONE.share(site, jobs, |team| team.lead(|| body(team.job)))
+    for_long_jobs(site, jobs, &Dim::ONE, body)
+}
+
+/// A thread for each job, in `least` blocks if the jobs allow it.
+pub fn for_long_jobs<'k>(site: &Site<'k>, jobs: &Dim, least: &Dim, body: impl FnOnce(Val<'k>)) -> Grid {
+    Formation::ALONE.share(site, jobs, [&Dim::ONE, least], |team| team.lead(|| body(team.job)))
 }
 
 /// The bits of a thread's number that tell apart the members of a team within one warp.
@@ -162,7 +194,7 @@ impl<'k> Team<'k> {
         if !split.is_possible() {
             return self.lead(|| finish(total));
         }
-        let (board, place) = (split.board([own.ty], THREADS / size), self.job & (THREADS / size - 1));
+        let (board, place) = (split.board([own.ty], THREADS / size), self.place);
         k.when(split.hand_in(|| k.when(self.member.eq(0), || board.post(place, &[total]))), || {
             let gather = || {
                 let add = |part, sum: &[Val<'k>]| vec![step(sum[0], board.read(part, place)[0])];

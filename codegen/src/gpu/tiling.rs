@@ -6,7 +6,7 @@
 use rulec_ir::Dim;
 
 use super::engine::Engine;
-use super::site::parts_for;
+use super::site::{parts_for, parts_to_reach};
 use super::target::MULTIPROCESSORS;
 use crate::fuse::{Product, div_ceil, exceeds};
 use crate::kernel::{Factors, WARP};
@@ -29,9 +29,9 @@ const fn tiling([rows, columns]: [usize; 2], warps: [usize; 3], [grains, slots]:
     Tiling { rows, columns, warps, grains, slots, enough }
 }
 
-/// A thread of the split engine has twice the sums, and so half the tile.
+/// The split engine has twice the sums for each result. With four warps to its large tile, some kernels would spill.
 const SPLIT: [Tiling; 3] = [
-    tiling([128, 64], [2, 2, 1], [4, 3], 200),
+    tiling([128, 64], [4, 2, 1], [4, 3], 200),
     tiling([32, 64], [1, 2, 2], [4, 4], 80),
     tiling([16, 32], [1, 1, 4], [8, 4], 0),
 ];
@@ -86,13 +86,15 @@ impl Tiling {
     }
 
     /// The blocks among which each tile's `strips` are split.
-    pub fn parts(&self, product: &Product, strips: &Dim) -> Dim {
+    pub fn parts(&self, product: &Product, strips: &Dim, least_blocks: &Dim) -> Dim {
         /// Handing in a part takes about as long as this much depth does.
         const LEAST_GRAINS: usize = 32;
         if self.enough >= MULTIPROCESSORS {
             return Dim::ONE;
         }
-        parts_for(&Dim::product(&self.tiles(product)), 2 * MULTIPROCESSORS, strips, LEAST_GRAINS.div_ceil(self.grains))
+        let tiles = Dim::product(&self.tiles(product));
+        let usual = parts_for(&tiles, 2 * MULTIPROCESSORS, strips, LEAST_GRAINS.div_ceil(self.grains));
+        usual.maximum(&parts_to_reach(least_blocks, &tiles, strips))
     }
 
     /// With fewer or shallower strips if need be, so that they take no more than `room` bytes.

@@ -1,11 +1,11 @@
 //! Constants that the setup rearranges, once, on the device.
 
-use rulec_ir::{Dim, refuse};
+use rulec_ir::{Dim, Tensor, refuse};
 
 use super::launch::{Piece, Scheduler, add_buffer};
 use super::map;
 use crate::CodegenError;
-use crate::fuse::{Affine, Formula, Kind, Stage, View};
+use crate::fuse::{Affine, Formula, Kind, Op, Stage, View, moved_last};
 use crate::plan::Buffer;
 
 impl Scheduler<'_> {
@@ -32,6 +32,26 @@ impl Scheduler<'_> {
             self.prepare(&Stage { kind: Kind::Map, formula: formula.clone(), target, guard: None })?;
         }
         Ok(self.stored[&formula].clone())
+    }
+
+    /// A reduction's terms, with its constants stored so that they lie side by side where its data does. The filters of
+    /// a depthwise convolution, over `[channels, taps..]`, so get their channels innermost.
+    pub(super) fn with_weights_in_step(&mut self, terms: &Formula) -> Result<Formula, CodegenError> {
+        let (rank, mut changed) = (terms.shape.len(), terms.clone());
+        let Some(main) = terms.main_view(0..rank) else { return Ok(changed) };
+        let Some(axis) = main.at.strides.iter().position(|stride| *stride == Dim::ONE) else { return Ok(changed) };
+        let is_scattered = |view: &&View| !matches!(view.at.strides[axis].as_int(), Some(-1..=1));
+        for view in terms.loads().filter(is_scattered) {
+            let (weights, order) =
+                (Formula::load(view.clone(), &terms.shape).without_repeats(rank), moved_last(rank, axis));
+            let is_larger = |tensor: &Tensor| !weights.count().surely_le(&tensor.len().into());
+            if !self.plan.is_constant(&weights) || self.fusion.constant_behind(view).is_none_or(is_larger) {
+                continue;
+            }
+            let stored = self.store_once(weights.pick(order.iter().copied()))?;
+            changed = changed.replace(view, &Op::Load(View { at: Affine::dense_in(&weights.shape, &order), ..stored }));
+        }
+        Ok(changed)
     }
 
     /// A product's right operand, with `rank` axes of batch, stored row by row if it is constant and cannot be read in

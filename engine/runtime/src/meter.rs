@@ -55,6 +55,8 @@ pub struct Timing {
     pub time: Duration,
     /// On a GPU, the blocks of its grid.
     pub blocks: Option<u32>,
+    /// On a GPU, how many elements it reads and writes.
+    pub elements: Option<u64>,
     /// In the GPU's simulator, what its threads did.
     pub traffic: Option<Traffic>,
 }
@@ -71,6 +73,6 @@ pub struct Traffic {
 
 impl Timing {
     pub fn new(label: String, [flops, bytes]: [u64; 2], time: Duration) -> Timing {
-        Timing { label, flops, bytes, time, blocks: None, traffic: None }
+        Timing { label, flops, bytes, time, blocks: None, elements: None, traffic: None }
     }
 }

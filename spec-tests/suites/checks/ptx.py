@@ -1,8 +1,9 @@
 """Check that NVIDIA's assembler accepts the PTX that `rulec build` writes, for each architecture.
 
-    python -m suites.checks.ptx MODEL_DIR... [--arch NAME...] [--most-launches N] [--numerics lossy]
+    python -m suites.checks.ptx MODEL_DIR... [--arch NAME...] [--most-launches N] [--numerics lossy] [--run]
 
-A product, a convolution or attention fails if it spills any register.
+A product, a convolution or attention fails if it spills any register. With --run, the PTX is what the simulator loads
+for the model's first data set, which suits one that `build` refuses. That has no labels, so no kernel may spill.
 The assembler is $RULEC_PTXAS, or else that of the package nvidia-cuda-nvcc, or else `ptxas` on PATH.
 """
 
@@ -25,18 +26,32 @@ LAUNCH = re.compile(r"^// run (kernel\d+): (.*);", re.MULTILINE)
 USAGE = re.compile(r"properties for (kernel\d+)\n.*?(\d+) bytes spill stores.*\n.*?Used (\d+) registers")
 
 
+def assemble(ptx: Path, architecture: str) -> dict[str, tuple[int, int]]:
+    """The bytes that each kernel spills, and its registers."""
+    done = subprocess.run([PTXAS, "-v", "-arch", architecture, "-o", os.devnull, ptx], capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(f"ptxas refuses this for {architecture}:\n{done.stderr}")
+    return {name: (int(spilt), int(registers)) for name, spilt, registers in USAGE.findall(done.stderr)}
+
+
+def check_run(model: Path, architecture: str, numerics: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(RULEC_SIM_ARCH=architecture, RULEC_SIM_PTX=folder)
+        flags = ["--data", str(model / "test_data_set_0"), "--device", "cuda-sim", "--numerics", numerics]
+        rulec("run", model / "model.onnx", *flags)
+        programs = [ptx for ptx in Path(folder).iterdir() if ".entry" in ptx.read_text()]
+        spills = [spilt > 0 for ptx in programs for spilt, _ in assemble(ptx, architecture).values()]
+    summary = f"{len(programs)} programs, {len(spills)} kernels; {sum(spills)} spill"
+    print(f"{model.name} {architecture}: {summary}", flush=True)
+    return bool(spills) and not any(spills)
+
+
 def check(model: Path, architecture: str, numerics: str, most_launches: int | None) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         ptx = Path(folder, "model.ptx")
         flags = ["--device", "cuda", "--arch", architecture, "--emit", "ptx", "--numerics", numerics]
         rulec("build", model / "model.onnx", "-o", ptx, *flags)
-        ptxas = [PTXAS, "-v", "-arch", architecture, "-o", os.devnull, str(ptx)]
-        assembled = subprocess.run(ptxas, capture_output=True, text=True)
-        text = ptx.read_text()
-    if assembled.returncode != 0:
-        print(f"{model.name} {architecture}: refused\n{assembled.stderr}")
-        return False
-    usage = {name: (int(spilt), int(registers)) for name, spilt, registers in USAGE.findall(assembled.stderr)}
+        text, usage = ptx.read_text(), assemble(ptx, architecture)
     products = {name: label for name, label in LAUNCH.findall(text) if label.startswith(("dot", "conv", "attention"))}
     spilling = [label for name, label in products.items() if usage[name][0] > 0]
     launches = int(text.split()[3])
@@ -56,8 +71,13 @@ def main() -> None:
     parser.add_argument("--arch", nargs="+", default=["sm_75", "sm_80", "sm_86", "sm_90"])
     parser.add_argument("--most-launches", type=int)
     parser.add_argument("--numerics", default="rounding")
+    parser.add_argument("--run", action="store_true")
     args = parser.parse_args()
-    results = [check(m, arch, args.numerics, args.most_launches) for m in args.models for arch in args.arch]
+    results = [
+        check_run(model, arch, args.numerics) if args.run else check(model, arch, args.numerics, args.most_launches)
+        for model in args.models
+        for arch in args.arch
+    ]
     sys.exit(0 if all(results) else 1)
 
 

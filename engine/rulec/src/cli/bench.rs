@@ -39,6 +39,11 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
         as_steps(&mut sets, &session, &arguments.carry)?;
     }
     for set in sets {
+        if arguments.once {
+            measurements.push(measure_once(&session, &set, arguments)?);
+            first_result.get_or_insert_with(|| started.elapsed());
+            continue;
+        }
         set.time(&session, None)?;
         first_result.get_or_insert_with(|| started.elapsed());
         // A lazy session is timed at its full speed.
@@ -47,8 +52,8 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
         let mut times = (0..arguments.runs).map(|_| set.time(&session, None)).collect::<Result<Vec<_>, _>>()?;
         times.sort();
         measurements.push(Measurement {
-            memory: memory_of_a_run(&session, &set)?,
-            name: set.folder.map_or("inputs".into(), |folder| folder.display().to_string()),
+            memory: with_memory(&session, || set.time(&session, None))?.1,
+            name: name_of(&set),
             median: (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2,
             kernels: if arguments.profile { profile(&session, &set, arguments)? } else { vec![] },
         });
@@ -90,16 +95,30 @@ pub fn bench(arguments: &Bench, started: Instant) -> Result<(), Error> {
         peak.map(|peak| format!("peak rates    {:.1} GFLOP/s, {:.1} GB/s from memory\n", peak.flops, peak.bytes)),
     );
     for set in &measurements {
-        text += &format!("{}: median {:.3} ms of {} runs\n", set.name, milliseconds(set.median), arguments.runs);
+        let runs = if arguments.once { 1 } else { arguments.runs };
+        text += &format!("{}: median {:.3} ms of {runs} runs\n", set.name, milliseconds(set.median));
         text += &table(&set.kernels, peak);
     }
     print(&text)
 }
 
-/// What each device allocates and copies in one warm run.
-fn memory_of_a_run(session: &Session, set: &DataSet) -> Result<Vec<Value>, Error> {
+fn name_of(set: &DataSet) -> String {
+    set.folder.map_or("inputs".into(), |folder| folder.display().to_string())
+}
+
+fn measure_once(session: &Session, set: &DataSet, arguments: &Bench) -> Result<Measurement, Error> {
+    let mut timings = vec![];
+    let (median, memory) = with_memory(session, || set.time(session, arguments.profile.then_some(&mut timings)))?;
+    Ok(Measurement { name: name_of(set), median, memory, kernels: kernels_of(timings, 1, arguments)? })
+}
+
+/// The time of a run, and what each device allocates and copies in it.
+fn with_memory(
+    session: &Session,
+    run: impl FnOnce() -> Result<Duration, Error>,
+) -> Result<(Duration, Vec<Value>), Error> {
     let before = session.memory();
-    set.time(session, None)?;
+    let time = run()?;
     let change = |after: Memory| {
         let before = before.iter().find(|before| before.device == after.device).cloned().unwrap_or_default();
         json!({
@@ -109,25 +128,31 @@ fn memory_of_a_run(session: &Session, set: &DataSet) -> Result<Vec<Value>, Error
             "copied_bytes": after.copied_bytes - before.copied_bytes,
         })
     };
-    Ok(session.memory().into_iter().map(change).collect())
+    Ok((time, session.memory().into_iter().map(change).collect()))
 }
 
 /// Runs apart from the timed ones, since reading the clock around each kernel slows a run.
 fn profile(session: &Session, set: &DataSet, arguments: &Bench) -> Result<Vec<Kernel>, Error> {
-    let (runs, predict) = (arguments.runs, predictor(&arguments.execution.session_options())?);
-    let mut kernels = BTreeMap::new();
-    for _ in 0..runs {
-        let mut timings = vec![];
-        set.time(session, Some(&mut timings))?;
-        for timing in timings {
-            kernels
-                .entry((timing.label.clone(), timing.flops, timing.bytes, timing.blocks))
-                .and_modify(|kernel: &mut Kernel| {
-                    kernel.launches += 1;
-                    kernel.total.time += timing.time;
-                })
-                .or_insert(Kernel { launches: 1, total: timing, predicted: None });
-        }
+    let mut timings = vec![];
+    for _ in 0..arguments.runs {
+        let mut of_a_run = vec![];
+        set.time(session, Some(&mut of_a_run))?;
+        timings.append(&mut of_a_run);
+    }
+    kernels_of(timings, arguments.runs, arguments)
+}
+
+/// From the launches of so many `runs`.
+fn kernels_of(timings: Vec<Timing>, runs: u32, arguments: &Bench) -> Result<Vec<Kernel>, Error> {
+    let (mut kernels, predict) = (BTreeMap::new(), predictor(&arguments.execution.session_options())?);
+    for timing in timings {
+        kernels
+            .entry((timing.label.clone(), timing.flops, timing.bytes, timing.blocks))
+            .and_modify(|kernel: &mut Kernel| {
+                kernel.launches += 1;
+                kernel.total.time += timing.time;
+            })
+            .or_insert(Kernel { launches: 1, total: timing, predicted: None });
     }
     let mut kernels: Vec<Kernel> = kernels.into_values().collect();
     for Kernel { launches, total, predicted } in &mut kernels {
@@ -144,14 +169,14 @@ fn profile(session: &Session, set: &DataSet, arguments: &Bench) -> Result<Vec<Ke
 
 impl Kernel {
     fn json(&self) -> Value {
-        let (Timing { label, flops, bytes, time, blocks, .. }, launches) = (&self.total, self.launches);
+        let (Timing { label, flops, bytes, time, blocks, elements, .. }, launches) = (&self.total, self.launches);
         let mut entry =
             json!({ "label": label, "launches": launches, "ms": milliseconds(*time), "flops": flops, "bytes": bytes });
         if let Some(predicted) = self.predicted {
             entry["predicted_ms"] = milliseconds(predicted).into();
         }
-        if let Some(blocks) = *blocks {
-            entry["blocks"] = blocks.into();
+        if let Some((blocks, elements)) = blocks.zip(*elements) {
+            (entry["blocks"], entry["elements"]) = (blocks.into(), elements.into());
         }
         if let Some((moved, coalesced)) = self.traffic() {
             (entry["moved_bytes"], entry["coalesced"]) = (moved.into(), coalesced.into());

@@ -153,6 +153,9 @@ pub struct Bench {
     /// Timed runs for each data folder
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u32).range(1..))]
     pub runs: u32,
+    /// Make just one run of each data folder, which is cold, and take all figures from it; for `cuda-sim`
+    #[arg(long, conflicts_with = "runs")]
+    pub once: bool,
     /// Carry an output to an input, which makes the data folders the steps of one stream; may repeat
     #[arg(long, value_name = "OUTPUT=INPUT", value_parser = carried)]
     pub carry: Vec<(String, String)>,

@@ -1,5 +1,5 @@
 // A stand-in for NVIDIA's driver. It runs no kernels, but ends the process on any call that the driver API's
-// documentation forbids, and on a leak. It lists each call on standard error.
+// documentation forbids, and on a leak. It lists each call on standard error, and each launch's blocks.
 //
 // MOCK_FAIL=N fails the Nth call that can fail. MOCK_VERSION, MOCK_DEVICES and MOCK_CAPABILITY describe the machine.
 // It has none of the functions that capture a stream, which another thread could spoil.
@@ -230,6 +230,8 @@ int cuLaunchKernel(Object *function, unsigned x, unsigned y, unsigned z, unsigne
     check(&(Launch){function, x, y, z, threads, threads_y, threads_z, shared, parameters, extra});
     REQUIRE(is(stream, STREAM));
     MAY_FAIL;
+    const char *end = strstr(function->bytes + 1, ".entry"), *product = strstr(function->bytes, "mma.sync");
+    fprintf(stderr, "launched %u blocks%s\n", x, product && (!end || product < end) ? " on tensor cores" : "");
     return stream->busy = 1, 0;
 }
 

@@ -172,7 +172,9 @@ impl<D: Driver> Schedule<D> {
             }
             let launch = &plan.launches[call.number];
             let [flops, bytes] = [&launch.flops, &launch.bytes].map(|work| amount(work, &self.bindings));
-            Ok(Timing { blocks: Some(call.blocks), traffic, ..Timing::new(call.label.clone(), [flops, bytes], time) })
+            let (blocks, elements) =
+                (Some(call.blocks), Some(amount(&plan.grids.elements[call.number], &self.bindings)));
+            Ok(Timing { blocks, elements, traffic, ..Timing::new(call.label.clone(), [flops, bytes], time) })
         };
         self.calls.iter().map(time).collect()
     }

@@ -1,8 +1,10 @@
 //! The driver of `cuda-sim`. Its streams do their work at once.
 
-use std::env;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::{env, fs};
 
 use rulec_codegen::gpu::Architecture;
 use rulec_codegen::{Grids, Kernels};
@@ -23,6 +25,10 @@ type Heap = Arc<Mutex<Vec<Vec<u8>>>>;
 pub struct Simulator {
     architecture: Architecture,
     order: Order,
+    /// See [`Launch::sample`].
+    sample: Option<u64>,
+    /// Where it leaves each module that it loads.
+    ptx_folder: Option<PathBuf>,
     heap: Heap,
     /// Changes the PTX before it is loaded, for tests of what the simulator notices.
     pub tamper: Box<dyn Fn(&str) -> String + Send + Sync>,
@@ -44,15 +50,32 @@ fn locate(Span { address, size }: Span) -> (usize, Range<usize>) {
     ((address >> OFFSET_BITS) as usize, start..start + size)
 }
 
+/// Names the file after its text, as several sessions may share the folder.
+fn save(ptx: &str, folder: &Path) -> Result<(), RunError> {
+    let mut hasher = DefaultHasher::new();
+    ptx.hash(&mut hasher);
+    let file = folder.join(format!("{:016x}.ptx", hasher.finish()));
+    let written = fs::create_dir_all(folder).and_then(|()| fs::write(&file, ptx));
+    written.map_err(|error| RunError::Device(format!("RULEC_SIM_PTX: cannot write {}: {error}", file.display())))
+}
+
 impl Simulator {
     pub fn new(architecture: Architecture, order: Order) -> Simulator {
         // The first place is taken, so that no address is null.
-        Simulator { architecture, order, heap: Heap::new(vec![vec![POISON]].into()), tamper: Box::new(str::to_string) }
+        Simulator {
+            architecture,
+            order,
+            sample: None,
+            ptx_folder: None,
+            heap: Heap::new(vec![vec![POISON]].into()),
+            tamper: Box::new(str::to_string),
+        }
     }
 
-    /// With the order that `RULEC_SIM_ORDER` gives.
+    /// As the variables `RULEC_SIM_*` say.
     pub fn from_environment() -> Result<Simulator, RunError> {
-        let order = match &*env::var_os("RULEC_SIM_ORDER").unwrap_or_default().to_string_lossy() {
+        let setting = |name: &str| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+        let order = match &*setting("RULEC_SIM_ORDER") {
             "" => Order::Shuffled(0),
             "forward" => Order::Forward,
             "reverse" => Order::Reverse,
@@ -64,7 +87,19 @@ impl Simulator {
                 ),
             },
         };
-        Ok(Simulator::new(Architecture::Sm80, order))
+        let sample = match &*setting("RULEC_SIM_SAMPLE") {
+            "" => None,
+            other => match other.parse() {
+                Ok(instructions) => Some(instructions),
+                Err(_) => refuse!(RunError::Device, "RULEC_SIM_SAMPLE is `{other}`, but must count instructions"),
+            },
+        };
+        let architecture = match &*setting("RULEC_SIM_ARCH") {
+            "" => Architecture::Sm80,
+            name => Architecture::named(name).map_err(|error| RunError::Device(format!("RULEC_SIM_ARCH: {error}")))?,
+        };
+        let ptx_folder = env::var_os("RULEC_SIM_PTX").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        Ok(Simulator { sample, ptx_folder, ..Simulator::new(architecture, order) })
     }
 
     fn with_bytes(&self, span: Span, work: impl FnOnce(&mut [u8])) -> Result<(), RunError> {
@@ -87,7 +122,8 @@ impl Simulator {
         };
         let (kernel, parameters) = (&Kernels::symbol(*kernel), &Vec::from_iter(parameters.iter().map(translate)));
         let (blocks, threads, shared_bytes) = (*blocks, *threads, *shared_bytes);
-        let launch = Launch { kernel, blocks, threads, shared_bytes, parameters, order: self.order };
+        let launch =
+            Launch { kernel, blocks, threads, shared_bytes, parameters, order: self.order, sample: self.sample };
         module
             .run(&launch, &mut lock(&self.heap))
             .map(|simulator::Traffic { bytes, coalesced_bytes }| Traffic { bytes, coalesced_bytes })
@@ -130,6 +166,7 @@ impl Driver for Simulator {
     }
 
     fn load(&self, ptx: &str, _: &Grids) -> Result<Arc<Module>, RunError> {
+        self.ptx_folder.iter().try_for_each(|folder| save(ptx, folder))?;
         Module::parse(&(self.tamper)(ptx)).map(Arc::new).map_err(|fault| RunError::Device(format!("cuda-sim: {fault}")))
     }
 

@@ -2,6 +2,7 @@
 //! If `RULEC_TEST_GPU` is set, those that need no simulator run on the GPU instead, as code for every architecture.
 
 mod attention;
+mod busy;
 mod elementwise;
 mod faults;
 mod long;
