@@ -5,8 +5,8 @@ rulec_ir::named! {
         // An op has this one by having a body, and does not declare it.
         Defined "defined",
         Associative "associative", Commutative "commutative", Costly "costly", Dequantizing "dequantizing",
-        Effect "effect", Elementwise "elementwise", Movement "movement", Pooling "pooling", Pure "pure",
-        Quantizable "quantizable", Reduction "reduction",
+        Effect "effect", Elementwise "elementwise", Movement "movement", Pointwise "pointwise", Pooling "pooling",
+        Pure "pure", Quantizable "quantizable", Reduction "reduction",
         // How an op's shapes fit together.
         Broadcasting "broadcasting", Convolving "convolving", Joining "joining", Multiplying "multiplying",
         Normalizing "normalizing", Reshaping "reshaping",
@@ -14,7 +14,7 @@ rulec_ir::named! {
         Declaring "declaring", Initializing "initializing", Restoring "restoring", Reading "reading",
         Assigning "assigning", Updating "updating",
         // These are of rules.
-        AsWritten "as_written", Duplicating "duplicating", FiniteProducts "finite_products",
+        AsWritten "as_written", Duplicating "duplicating", FiniteProducts "finite_products", Retyping "retyping",
     }
 }
 

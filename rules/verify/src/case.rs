@@ -1,10 +1,11 @@
 //! From a drafted left side to both sides, by way of the real matcher.
 
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use rulec_dsl::{Builder, Form, Library, Trait, Usage};
-use rulec_ir::{Bindings, Datum, Dim, Graph, Info, Name, Node, OpError, Tensor, TensorType, Value};
+use rulec_ir::{Attr, Bindings, Datum, Dim, Graph, Info, Name, Node, OpError, Tensor, TensorType, Value, interrupt};
 use rulec_rules::{Context, Definition, Miss, Patch, Subject, find_patches};
 
 use crate::generate::{Draft, Problem};
@@ -31,7 +32,26 @@ pub struct Difference {
 /// How many terms of a product take as long as one element of any other result.
 const TERMS_PER_ELEMENT: f64 = 16.0;
 
+/// The nodes that the runs of any case may evaluate, and how many runs of each node are allowed for beyond that.
+const SPARE_STEPS: usize = 10_000;
+const MOST_RUNS: usize = 100;
+
 impl Case {
+    /// What `runs` of this case come to, unless they take far more steps than it has nodes and elements. A loop in the
+    /// body of an op may go on for as long as a drawn number says.
+    pub fn unless_endless<T>(&self, library: &Library, runs: impl FnOnce() -> T) -> Option<T> {
+        let (steps, allowed) = (Cell::new(0), OnceCell::new());
+        let is_over = || {
+            let most = || SPARE_STEPS + MOST_RUNS * self.steps(library) + self.work(library);
+            steps.get() > SPARE_STEPS && steps.get() > *allowed.get_or_init(most)
+        };
+        let step = || {
+            steps.set(steps.get() + 1);
+            is_over()
+        };
+        Some(interrupt::watching(&step, runs)).filter(|_| !is_over())
+    }
+
     pub fn new(left: Graph, right: Graph, matched: Graph, approximate: Vec<(Tensor, f64)>) -> Case {
         let expansions = [&left, &right].map(Expansion::of);
         Case { left, right, matched, approximate, expansions }
@@ -162,17 +182,23 @@ pub fn with_weights(problem: &Problem, graph: &Graph, random: &mut Rng) -> Optio
 /// Equal sizes get the same symbol. `which` has a bit for each size that becomes one, by its remainder.
 fn with_symbols(library: &Library, graph: &Graph, which: u8) -> Option<(Graph, Bindings)> {
     let mut bindings = BTreeMap::new();
-    let graph = retyped(library, graph, |info| {
-        let Some(ty) = info.ty.as_tensor() else { return info.clone() };
-        let shape = ty.shape.iter().map(|dim| match dim.as_int() {
-            Some(size) if which >> (size % 8) & 1 == 1 => {
-                let named = Dim::named(&format!("N{size}"));
-                bindings.extend(named.as_symbol().map(|symbol| (symbol, size)));
-                named
-            }
-            _ => dim.clone(),
-        });
-        TensorType::new(ty.dtype, shape).into()
+    let mut symbolic = |dim: &Dim| match dim.as_int() {
+        Some(size) if which >> (size % 8) & 1 == 1 => {
+            let named = Dim::named(&format!("N{size}"));
+            bindings.extend(named.as_symbol().map(|symbol| (symbol, size)));
+            named
+        }
+        _ => dim.clone(),
+    };
+    // These nodes list the sizes of an input.
+    let mut graph = graph.clone();
+    for node in graph.nodes.iter_mut().filter(|node| node.op == "core.dims") {
+        let values = Attr::ints(node.results[0].dims()?.iter().map(&mut symbolic));
+        node.attrs.set("values", values);
+    }
+    let graph = retyped(library, &graph, |info| match info.ty.as_tensor() {
+        Some(ty) => TensorType::new(ty.dtype, ty.shape.iter().map(&mut symbolic)).into(),
+        None => info.clone(),
     })?;
     graph.facts.broken_by(&bindings).is_none().then_some((graph, bindings))
 }

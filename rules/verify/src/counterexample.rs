@@ -118,7 +118,8 @@ impl Problem<'_> {
     }
 
     pub fn difference(&self, case: &Case, inputs: &[Tensor]) -> Option<Difference> {
-        if let Finding::Differ(difference) = self.judge(case, inputs) { Some(difference) } else { None }
+        let finding = case.unless_endless(self.library, || self.judge(case, inputs))?;
+        if let Finding::Differ(difference) = finding { Some(difference) } else { None }
     }
 
     /// Makes each element of the inputs a small whole number, if the rule then still fails.

@@ -92,9 +92,6 @@ pub fn asks_of_graph(library: &Library, rule: &Rule) -> bool {
         || texts(rule).any(|expr| reads(library, rule.key, expr, &TELLING[4..7]))
 }
 
-/// Standard ops, besides the `elementwise` ones, whose results follow from their operands' elements at that position.
-const POINTWISE: [&str; 5] =
-    ["onnx.Identity", "onnx.CastLike", "onnx.Dropout", "com.microsoft.BiasGelu", "com.microsoft.FastGelu"];
 const SCALAR_BUILTINS: [&str; 9] = ["is_float", "is_int", "is_signed", "bits", "abs", "float", "sqrt", "exp", "log"];
 
 /// The builtins and fields that the proofs for all sizes were written to allow for. One that is added to the language
@@ -179,7 +176,7 @@ pub fn is_elementwise(library: &Library, op: Name) -> bool {
 
 pub fn is_pointwise(library: &Library, op: Name) -> bool {
     is_elementwise(library, op)
-        || POINTWISE.contains(&op.as_str()) && library.op(op).is_some_and(|(key, _)| library.is_standard(key.file))
+        || library.op(op).is_some_and(|(key, op)| library.is_standard(key.file) && op.has_trait(Trait::Pointwise))
 }
 
 /// The op, function or pattern that `expr` names in `item`.

@@ -55,11 +55,11 @@ fn one_way(library: &Library, rule: &Rule, effort: Effort, solver: Option<(&mut 
     }
     let problem = Problem::new(library, rule);
     let has_proof = is_proved(library, rule);
-    let instances = match test(&problem, if has_proof { effort.beside_proof() } else { effort }) {
-        Ok(Passed { instances, error: Some(error) }) => {
+    let first = match test(&problem, if has_proof { effort.beside_proof() } else { effort }) {
+        Ok(Passed { instances, error: Some(error), .. }) => {
             return Verdict::Measured { instances, error, tolerance: loss::tolerance(rule) };
         }
-        Ok(passed) => passed.instances,
+        Ok(passed) => passed,
         Err(verdict) => return verdict,
     };
     if has_proof {
@@ -73,8 +73,13 @@ fn one_way(library: &Library, rule: &Rule, effort: Effort, solver: Option<(&mut 
         (Err(refuted @ Verdict::Refuted { .. }), _) => refuted,
         (_, Some(Ok(bounded))) => bounded,
         (more, walked) => {
-            let instances = instances + more.map_or(0, |passed| passed.instances);
-            Verdict::Tested { instances, unproved: walked.and_then(Result::err) }
+            let rounds = Vec::from_iter([first].into_iter().chain(more));
+            let is_met = |op| rounds.iter().any(|round| round.ops.contains(op));
+            Verdict::Tested {
+                instances: rounds.iter().map(|round| round.instances).sum(),
+                ops: problem.open_ops().map(|ops| (ops.iter().filter(|&op| is_met(op)).count(), ops.len())),
+                unproved: walked.and_then(Result::err),
+            }
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Tests a rule on samples: small ones first, and then some at each place where rules are known to break.
 
 use fastrand::Rng;
+use rulec_ir::Name;
+use rustc_hash::FxHashSet;
 
 use crate::case::{Case, Difference};
 use crate::choices::hash;
@@ -65,9 +67,13 @@ const MAX_RUN_WORK: usize = 1 << 22;
 /// the result has one element, and that is next to 0.
 const SHARE_WITHIN: f64 = 0.9;
 
+const ENDLESS: &str = "a loop takes too many trips";
+
 /// What the tests of a rule have shown, if they have not refuted it.
 pub struct Passed {
     pub instances: usize,
+    /// Those of the instances.
+    pub ops: FxHashSet<Name>,
     /// That which [`SHARE_WITHIN`] of a lossy rule's instances keep to.
     pub error: Option<f64>,
 }
@@ -76,6 +82,7 @@ struct Tester<'a> {
     problem: &'a Problem<'a>,
     random: Rng,
     held: usize,
+    ops: FxHashSet<Name>,
     /// Whether an instance with elements has run.
     is_telling: bool,
     obstacle: Option<String>,
@@ -89,6 +96,7 @@ pub fn test(problem: &Problem, effort: Effort) -> Result<Passed, Verdict> {
         problem,
         random,
         held: 0,
+        ops: FxHashSet::default(),
         is_telling: false,
         obstacle: None,
         needs_more_elements: false,
@@ -215,17 +223,25 @@ impl Tester<'_> {
         let mut ran = false;
         for &draw in draws {
             let Some(inputs) = self.problem.inputs(&case.left, draw, &mut self.random) else { continue };
-            match self.problem.judge(case, &inputs) {
+            let Some(finding) = case.unless_endless(self.problem.library, || self.problem.judge(case, &inputs)) else {
+                self.obstacle = Some(ENDLESS.into());
+                break;
+            };
+            match finding {
                 Finding::Agree => ran = true,
                 Finding::Unbound(why) => self.obstacle = Some(why),
                 Finding::Differ(difference) => return Err(difference),
             }
         }
+        if ran {
+            self.ops.extend(case.left.ops().map(|node| node.op));
+        }
         Ok(ran)
     }
 
     fn measure(&mut self, case: Case) -> bool {
-        match self.problem.loss(&case, &mut self.random) {
+        let loss = case.unless_endless(self.problem.library, || self.problem.loss(&case, &mut self.random));
+        match loss.unwrap_or_else(|| Err(ENDLESS.into())) {
             Ok(loss) if case.has_elements() => self.losses.push((loss, case)),
             Ok(_) => {}
             Err(why) => {
@@ -241,7 +257,7 @@ impl Tester<'_> {
         let at = (self.losses.len() as f64 * SHARE_WITHIN) as usize;
         let (error, allowed) = (self.losses.get(at).map(|(loss, _)| loss.error), tolerance(self.problem.rule));
         let Some(error) = error.filter(|&error| error > allowed) else {
-            return Ok(Passed { instances: self.held, error });
+            return Ok(Passed { instances: self.held, ops: self.ops, error });
         };
         // The smallest instance that is beyond the tolerance, unless it has too few elements to show much.
         let beyond = self.losses.into_iter().filter(|(loss, _)| loss.error > allowed);

@@ -6,8 +6,9 @@ pub enum Verdict {
     Proved { scope: String },
     /// It passed its tests, and holds for every instance within the bounds.
     Bounded { bounds: String },
-    /// It held for this many samples. `unproved` says why an attempt at a proof came to nothing.
-    Tested { instances: usize, unproved: Option<String> },
+    /// It held for this many samples. `unproved` says why an attempt at a proof came to nothing. For a rule with
+    /// `for F is TRAIT`, `ops` is how many ops of that trait the samples had, and how many there are.
+    Tested { instances: usize, ops: Option<(usize, usize)>, unproved: Option<String> },
     /// It is lossy, and nine in ten of this many samples are within `error`, which is within its tolerance.
     Measured { instances: usize, error: f64, tolerance: f64 },
     /// `test` is a counterexample, as a `test` item.

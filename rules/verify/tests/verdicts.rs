@@ -215,3 +215,13 @@ fn a_rule_for_finite_products_is_excused_no_more_than_that() {
 fn empty_results_alone_are_no_evidence() {
     assert!(matches!(only("rule hollow { Relu(x) if x.size == 0 => x }"), Verdict::Unknown { .. }));
 }
+
+#[test]
+fn a_loop_of_as_many_trips_as_a_drawn_number_is_given_up() {
+    let spin = "op spin(x: f32[], trips: i64[]) -> f32[] {
+        Loop(trips, none, x, body = graph(i: i64[], go: bool[], now: f32[]) { go, -now })
+    }";
+    let verdict = |replacement| only(&format!("{spin}\nrule turn {{ spin(-x, n) => {replacement} }}"));
+    assert!(matches!(verdict("-spin(x, n)"), Verdict::Tested { instances: 1.., .. }));
+    assert!(matches!(verdict("spin(x, n)"), Verdict::Refuted { .. }));
+}

@@ -70,8 +70,11 @@ fn detail(verdict: &Verdict) -> String {
                 "nine in ten of {instances} instances are within {error:.1e} of their result; {tolerance} is allowed"
             )
         }
-        Verdict::Tested { instances, unproved: None } => format!("{instances} instances"),
-        Verdict::Tested { instances, unproved: Some(why) } => format!("{instances} instances; no proof: {why}"),
+        Verdict::Tested { instances, ops, unproved } => {
+            let ops = ops.map(|(met, all)| format!(", with {met} of its {all} ops")).unwrap_or_default();
+            let why = unproved.as_ref().map(|why| format!("; no proof: {why}")).unwrap_or_default();
+            format!("{instances} instances{ops}{why}")
+        }
         Verdict::Refuted { test } => test.clone(),
         Verdict::Unknown { reason } => reason.clone(),
         Verdict::Exempt { reason } => reason.to_string(),

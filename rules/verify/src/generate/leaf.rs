@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use rulec_dsl::Var;
 use rulec_dsl::pattern::{Meta, Number, Pattern};
-use rulec_ir::{Attr, Attrs, DType, Dim, Info, Input, Known, Node, Tensor, TensorType, Value};
+use rulec_ir::{Attr, Core, DType, Dim, Info, Input, Known, Node, Tensor, TensorType, Value};
 
 use super::want::{Outline, Want};
 use super::{Aim, Generator, Theme};
@@ -174,11 +174,13 @@ impl<'a> Generator<'a> {
         self.builder.graph.add_input("", Info { ty, constant, known: Known::Nothing })
     }
 
-    /// The shape of a new input, which is no constant once sizes are symbols.
+    /// The sizes of a new input, which are no constant once they are symbols.
     pub(super) fn computed_sizes(&mut self, sizes: &[usize]) -> Option<Value> {
         Tensor::count(sizes).filter(|&count| count <= self.walk.aim.most_elements())?;
-        let source = self.input(DType::F32, sizes, false);
-        Some(self.add(Node::new("onnx.Shape".into(), Attrs::default(), vec![Some(source)], vec![]))?.0.result(0))
+        self.input(DType::F32, sizes, false);
+        let values = sizes.iter().map(|&size| size.into()).collect();
+        let (op, attrs) = Core::Dims { values, shape: vec![sizes.len()] }.encode();
+        Some(self.add(Node::new(op, attrs, vec![], vec![]))?.0.result(0))
     }
 
     pub(super) fn leaf(&mut self, want: &Want) -> Option<Value> {
