@@ -15,5 +15,7 @@ pub struct Patch<Id> {
     pub roots: Vec<Id>,
     /// The first result of each node that the pattern matched.
     pub matched: Vec<Id>,
+    /// Whether the graph must be typed again once this is in it.
+    pub retypes: bool,
     pub notes: Vec<Note>,
 }

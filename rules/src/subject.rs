@@ -73,6 +73,16 @@ pub trait Subject {
         true
     }
 
+    /// Every size in it that depends on data has a number below this.
+    fn fresh_symbols(&self) -> u32 {
+        0
+    }
+
+    /// Whether it will be typed again after a patch that [asks for that](crate::Patch::retypes).
+    fn may_retype(&self) -> bool {
+        false
+    }
+
     /// Whether a replacement's constants are computed at once. A proof needs to see how they come about.
     fn folds_constants(&self) -> bool {
         true

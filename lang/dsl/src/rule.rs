@@ -32,6 +32,11 @@ impl Rule {
         self.item.traits.iter().any(|found| found.name == Trait::Duplicating.word())
     }
 
+    /// Whether its replacement may be typed more exactly than its root, or have other sizes that depend on data.
+    pub fn may_retype(&self) -> bool {
+        self.item.traits.iter().any(|found| found.name == Trait::Retyping.word())
+    }
+
     /// Whether it promises nothing where a product on its left side is not finite.
     pub fn needs_finite_products(&self) -> bool {
         self.item.numerics != Numerics::Exact

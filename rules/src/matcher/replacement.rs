@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rulec_dsl::ast::{Expr, ExprKind, Statement};
 use rulec_dsl::pattern::Site;
 use rulec_dsl::{Interpreter, Need, Scope, Stop, Val};
-use rulec_ir::{Dim, Graph, Info, Name, Node, OpError, Tensor, Type};
+use rulec_ir::{Dim, Facts, Graph, Info, Name, Node, OpError, Tensor, Type};
 
 use super::bounds::bounds;
 use super::meta::same_setting;
@@ -103,7 +103,8 @@ impl<S: Subject> Evaluation<'_, S> {
 
 impl<'a, S: Subject> Matcher<'a, S> {
     pub(super) fn patch(&self) -> Result<Patch<S::Id>, Missed> {
-        let graph = Graph { facts: self.context.facts.clone(), ..Graph::default() };
+        let (facts, fresh_symbols) = (self.context.facts.clone(), self.subject.fresh_symbols());
+        let graph = Graph { facts, fresh_symbols, ..Graph::default() };
         let mut interpreter = Interpreter::new(self.context.library, Scope::of(self.rule.key), graph);
         interpreter.typical = self.context.typical;
         let mut evaluation = Evaluation { subject: self.subject, interpreter, inputs: IndexMap::new() };
@@ -113,9 +114,14 @@ impl<'a, S: Subject> Matcher<'a, S> {
         let notes = std::mem::take(&mut evaluation.interpreter.notes);
         let mut graph = evaluation.interpreter.finish().graph;
         let roots: Vec<S::Id> = self.targets.iter().map(|target| target.id).filter(|_| replaces).collect();
-        self.vet(&mut graph, &roots).map_err(|reason| (site, reason))?;
+        let retypes = match self.keeps_types(&graph, &roots) {
+            Ok(()) => false,
+            Err(_) if self.may_retype(&graph, &roots) => true,
+            Err(reason) => return Err((site, reason)),
+        };
+        self.vet(&mut graph).map_err(|reason| (site, reason))?;
         let inputs = evaluation.inputs.into_keys().collect();
-        Ok(Patch { rule: self.rule.name(), graph, inputs, roots, matched: self.matched.clone(), notes })
+        Ok(Patch { rule: self.rule.name(), graph, inputs, roots, matched: self.matched.clone(), retypes, notes })
     }
 
     /// Binds the pattern's names, and runs the `if` and `let` lines.
@@ -203,7 +209,7 @@ impl<'a, S: Subject> Matcher<'a, S> {
         Ok(true)
     }
 
-    fn vet(&self, graph: &mut Graph, roots: &[S::Id]) -> Result<(), Reason> {
+    fn keeps_types(&self, graph: &Graph, roots: &[S::Id]) -> Result<(), Reason> {
         let facts = self.context.facts;
         if let Some(fact) = graph.facts.iter().skip(facts.iter().count()).find(|fact| !facts.imply(fact)) {
             return Err(Reason::Unproved(fact.clone()));
@@ -217,6 +223,18 @@ impl<'a, S: Subject> Matcher<'a, S> {
                 return Err(Reason::ChangesType { from, to });
             }
         }
+        Ok(())
+    }
+
+    fn may_retype(&self, graph: &Graph, roots: &[S::Id]) -> bool {
+        let mut pairs = roots.iter().zip(graph.output_values());
+        self.rule.may_retype()
+            && self.subject.may_retype()
+            && pairs.all(|(&root, output)| may_be_one(&self.subject.info(root).ty, &graph[output].ty, &graph.facts))
+    }
+
+    /// Folds the small constants, and makes the checks that are left.
+    fn vet(&self, graph: &mut Graph) -> Result<(), Reason> {
         graph.prune();
         if !self.subject.folds_constants() {
             return Ok(());
@@ -238,5 +256,19 @@ impl<'a, S: Subject> Matcher<'a, S> {
         }
         let Some(expressible) = self.context.expressible else { return Ok(()) };
         graph.ops().try_for_each(|node| expressible(graph, node)).map_err(Reason::Inexpressible)
+    }
+}
+
+/// Whether two types differ only in what one of them leaves to a run.
+fn may_be_one(a: &Type, b: &Type, facts: &Facts) -> bool {
+    let fits =
+        |(a, b): (&Dim, &Dim)| a.has_fresh_symbol() || b.has_fresh_symbol() || facts.simplify(a) == facts.simplify(b);
+    match (a, b) {
+        (Type::Unknown, _) | (_, Type::Unknown) => true,
+        (Type::Tensor(a), Type::Tensor(b)) => {
+            (a.dtype, a.rank()) == (b.dtype, b.rank()) && a.shape.iter().zip(b.shape.iter()).all(fits)
+        }
+        (Type::Sequence(a), Type::Sequence(b)) | (Type::Optional(a), Type::Optional(b)) => may_be_one(a, b, facts),
+        _ => a == b || a.dtype().is_some_and(|dtype| b.dtype() == Some(dtype)),
     }
 }

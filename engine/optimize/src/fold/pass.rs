@@ -1,12 +1,10 @@
 //! `fold_constants`: computes what is the same in every run, unless storing it would make the model larger.
 
 use itertools::Itertools;
-use rulec_dsl::Form;
 use rulec_ir::{Attrs, Core, DType, Dim, Graph, Known, Node, NodeId, Value};
 
 use super::{elements, evaluate};
 use crate::edges::{connected_parts, redirect};
-use crate::rebuild::rebuild;
 use crate::setting::{Purpose, Setting};
 
 /// What folding may add in bytes for each node that it removes: about the most that a small constant takes.
@@ -19,8 +17,7 @@ const WORKING_ROOM: usize = 64 << 20;
 /// What a string takes besides its text.
 const STRING_SIZE: usize = 32;
 
-pub fn fold_constants(setting: Setting, graph: Graph) -> Graph {
-    let mut graph = inline_decided_branches(setting, graph);
+pub fn fold_constants(setting: Setting, mut graph: Graph) -> Graph {
     let symbolic = matches!(setting.purpose, Purpose::Cpu(_) | Purpose::Gpu(_)) && !setting.in_region;
     let known = |node: &Node, index: usize| match &node.results[index].known {
         Known::Tensor(tensor) if node.as_constant().is_none() => Some(Node::constant(tensor.clone())),
@@ -57,28 +54,6 @@ pub fn fold_constants(setting: Setting, graph: Graph) -> Graph {
     }
     replace(&mut graph, replacements);
     graph
-}
-
-/// Replaces control flow whose body has none, such as an `If` on a constant, with that body.
-fn inline_decided_branches(setting: Setting, graph: Graph) -> Graph {
-    let has_region = |node: &Node| node.attrs.regions().next().is_some();
-    let expressible = setting.context(&graph.facts).expressible;
-    let opens = |node: &Node, body: &Graph| {
-        let fits = |inner| expressible.is_none_or(|expressible| expressible(body, inner).is_ok());
-        has_region(node) && body.ops().all(|inner| !has_region(inner) && fits(inner))
-    };
-    let decided = |graph: &Graph, node: &Node| {
-        let instance = has_region(node).then(|| setting.library.instance_of(graph, node).ok()).flatten();
-        instance.is_some_and(|instance| matches!(&instance.form, Form::Body(body) if opens(node, body)))
-    };
-    // Retyping renumbers data-dependent sizes, which a region shares with the graph around it.
-    if setting.in_region || !graph.nodes.iter().any(|node| decided(&graph, node)) {
-        return graph;
-    }
-    let inlined = rebuild(setting.library, &graph, |builder, inputs| {
-        builder.inline_with(&graph, inputs, |builder, node| builder.expand(node, &opens))
-    });
-    inlined.unwrap_or(graph)
 }
 
 /// Puts a node without operands in the place of each value.

@@ -15,6 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{PassError, Result};
 use crate::log::Log;
+use crate::rebuild::rebuild;
 use crate::search::cost::CostModel;
 use crate::setting::Setting;
 use patch::{admit, apply, gains};
@@ -34,6 +35,8 @@ struct Rewriter<'a> {
     by_op: FxHashMap<Name, Arc<[usize]>>,
     firings_left: usize,
     latest: VecDeque<Name>,
+    /// Whether this sweep has applied a patch that calls for typing the graph again. Other rules then wait for that.
+    is_loosely_typed: bool,
 }
 
 pub fn rewrite(
@@ -44,13 +47,25 @@ pub fn rewrite(
     log: &mut Log,
 ) -> Result<Graph> {
     let firings_left = FIRINGS_AT_LEAST + FIRINGS_PER_NODE * graph.nodes.len();
-    let mut rewriter =
-        Rewriter { setting, rules, costs, log, by_op: FxHashMap::default(), firings_left, latest: VecDeque::new() };
+    let (by_op, latest) = Default::default();
+    let mut rewriter = Rewriter { setting, rules, costs, log, by_op, firings_left, latest, is_loosely_typed: false };
+    // Typing renumbers the sizes that depend on data, which a region shares with the graph around it.
+    let mut may_retype = !setting.in_region && rules.iter().any(|rule| rule.may_retype());
     loop {
         let before = rewriter.firings_left;
+        let original =
+            (may_retype && rewriter.could_retype(&graph)).then(|| (graph.clone(), rewriter.log.fired.clone()));
         let mut workspace = Workspace::new(setting.library, graph);
+        workspace.may_retype = original.is_some();
         rewriter.sweep(&mut workspace)?;
         graph = workspace.finish();
+        if let Some(original) = original.filter(|_| std::mem::take(&mut rewriter.is_loosely_typed)) {
+            match rebuild(setting.library, &graph, |builder, inputs| builder.inline(&graph, inputs)) {
+                Ok(typed) => graph = typed,
+                // The exact types show a mistake, which is left for a run to report.
+                Err(_) => ((graph, rewriter.log.fired), may_retype) = (original, false),
+            }
+        }
         if rewriter.firings_left == before {
             return Ok(graph);
         }
@@ -58,6 +73,15 @@ pub fn rewrite(
 }
 
 impl Rewriter<'_> {
+    fn may_start_at(&self, rule: &Rule, op: Name) -> bool {
+        rule.roots[0].pattern().may_start_at(op, &|name| self.setting.library.op_is(op, name))
+    }
+
+    fn could_retype(&self, graph: &Graph) -> bool {
+        let mut rules = self.rules.iter().filter(|rule| rule.may_retype());
+        rules.any(|rule| graph.ops().any(|node| self.may_start_at(rule, node.op)))
+    }
+
     /// Visits each node in order, and each new node as soon as it is made.
     fn sweep(&mut self, workspace: &mut Workspace) -> Result<()> {
         let mut pending: Vec<NodeId> = workspace.graph.iter().rev().map(|(id, _)| id).collect();
@@ -75,6 +99,7 @@ impl Rewriter<'_> {
             }
             let Some(patch) = patch else { continue };
             self.count(patch.rule, &workspace.graph[id])?;
+            self.is_loosely_typed |= patch.retypes;
             pending.extend(apply(workspace, &patch, &mut stale).into_iter().rev());
         }
         Ok(())
@@ -93,12 +118,16 @@ impl Rewriter<'_> {
     }
 
     fn first_patch(&mut self, workspace: &Workspace, id: NodeId) -> Result<Option<Patch<Value>>> {
-        let (node, library, rules) = (&workspace.graph[id], self.setting.library, self.rules);
-        let starts =
-            |rule: &Arc<Rule>| rule.roots[0].pattern().may_start_at(node.op, &|name| library.op_is(node.op, name));
-        let candidates = self.by_op.entry(node.op).or_insert_with(|| rules.iter().positions(starts).collect()).clone();
+        let (node, rules) = (&workspace.graph[id], self.rules);
+        let candidates = self.by_op.get(&node.op).cloned().unwrap_or_else(|| {
+            let starting = rules.iter().positions(|rule| self.may_start_at(rule, node.op)).collect();
+            self.by_op.entry(node.op).or_insert(starting).clone()
+        });
         let context = self.setting.context(&workspace.graph.facts);
         for (rule, index) in candidates.iter().map(|&at| &rules[at]).cartesian_product(0..node.results.len()) {
+            if self.is_loosely_typed && !rule.may_retype() {
+                continue;
+            }
             let mut found = None;
             let miss = find_patches(context, workspace, rule, id.result(index), &mut |_| true, &mut |patch| {
                 if !patch.roots.is_empty() {

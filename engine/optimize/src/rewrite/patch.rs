@@ -154,6 +154,7 @@ pub fn apply(workspace: &mut Workspace, patch: &Patch<Value>, stale: &mut FxHash
     for (id, device) in placements(workspace, patch) {
         workspace.graph.nodes[id.index()].device = Some(device);
     }
+    workspace.graph.fresh_symbols = workspace.graph.fresh_symbols.max(patch.graph.fresh_symbols);
     let first_new = workspace.graph.nodes.len();
     for (id, node) in patch.graph.iter().filter(|(_, node)| !node.is_input()) {
         if nodes[id.index()].is_none() {

@@ -112,7 +112,8 @@ impl Watch {
             None if self.passes_left > 0 => false,
             _ => return,
         };
-        let workspace = Workspace::new(setting.library, graph.clone());
+        let mut workspace = Workspace::new(setting.library, graph.clone());
+        workspace.may_retype = !setting.in_region;
         for (id, node) in graph.iter().filter(|(_, node)| !node.is_leaf() && !node.results.is_empty()) {
             let (attempt, place) = (self.attempt(setting, &workspace, id), TracedNode::of(node));
             if saturates {

@@ -28,13 +28,15 @@ struct Links {
 pub struct Workspace<'l> {
     library: &'l Library,
     pub graph: Graph,
+    /// Whether a patch may be one after which the graph is typed again.
+    pub may_retype: bool,
     links: Vec<Links>,
 }
 
 impl<'l> Workspace<'l> {
     pub fn new(library: &'l Library, mut graph: Graph) -> Workspace<'l> {
         let nodes = std::mem::take(&mut graph.nodes);
-        let mut workspace = Workspace { library, graph, links: Vec::with_capacity(nodes.len()) };
+        let mut workspace = Workspace { library, graph, may_retype: false, links: Vec::with_capacity(nodes.len()) };
         for (rank, node) in nodes.into_iter().enumerate() {
             workspace.link(node, rank);
         }
@@ -197,6 +199,14 @@ impl Subject for Workspace<'_> {
 
     fn elements(&self, value: Value) -> Option<Tensor> {
         fold::evaluate(self.library, &self.graph, &[value])?.pop()
+    }
+
+    fn fresh_symbols(&self) -> u32 {
+        self.graph.fresh_symbols
+    }
+
+    fn may_retype(&self) -> bool {
+        self.may_retype
     }
 
     fn usage(&self, value: Value) -> Usage {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use rulec_ir::{DType, Dim, Fact, OpError, Tensor, Type, refuse};
 
 use super::operator::{both, bounded, either};
-use super::{Interpreter, Note, Val, budget, weights};
+use super::{Interpreter, Note, Val, budget, inside, weights};
 use crate::ast::Operator;
 use crate::failure::Stop;
 use crate::kind::{Kind, elements};
@@ -32,6 +32,7 @@ builtins! {
     float(1, 1) Float, int(1, 1) Int, floor(1, 1) Int, ceil(1, 1) Int, sqrt(1, 1) Float, exp(1, 1) Float, log(1, 1) Float,
     broadcast_dim(2, 2) Dim, broadcasts(2, 2) Bool, is_fixed(1, 1) Bool, factors_of(1, 1) Dims,
     typical(1, 1) Int, lanes(0, 0) Dim, sources(2, 2) Any, is_linear(2, 2) Bool, is_affine(2, 2) Bool,
+    operands_of(2, 2) Any, with_results(2, 2) Graph,
     is_float(1, 1) Bool, is_int(1, 1) Bool, is_signed(1, 1) Bool, bits(1, 1) Int, map(2, 2) Type,
     chars(1, 1) Strs, split(2, 2) Strs, lowercase(1, 1) Str,
     value(1, 1) Any, splat(1, 1) Any, magnitude(1, 1) Float, grain(1, 1) Float, evaluated(1, 1) Tensor,
@@ -122,6 +123,8 @@ impl Interpreter<'_> {
             ("is_affine", [call, operands]) => {
                 Val::Bool(matches!(self.degree(call, operands)?, Degree::Linear | Degree::Affine))
             }
+            ("operands_of", [inner, op]) => self.operands_of(inner, op)?,
+            ("with_results", [graph, results]) => inside::with_results(graph, results)?,
             ("is_float", [dtype]) => Val::Bool(dtype.dtype()?.is_float()),
             ("is_int", [dtype]) => Val::Bool(dtype.dtype()?.is_int()),
             ("is_signed", [dtype]) => Val::Bool(dtype.dtype()?.is_signed_int()),

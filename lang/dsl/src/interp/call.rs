@@ -1,7 +1,7 @@
 //! Calls of ops, functions, dtypes and graphs.
 
 use itertools::Itertools;
-use rulec_ir::{Attrs, DType, Info, Name, Node, NodeId, OpError, Type, Value, refuse};
+use rulec_ir::{Attrs, DType, Info, Name, Node, NodeId, OpError, Type, refuse};
 
 use super::literal::Array;
 use super::{Interpreter, Scope, Val};
@@ -83,12 +83,7 @@ impl Interpreter<'_> {
             _ if !named.is_empty() => refuse!("{callee} takes no named arguments"),
             Val::Builtin(name) => self.builtin(name, &positional),
             Val::DType(dtype) => self.convert(*dtype, &positional),
-            Val::Closure(closure) => {
-                let arguments: Vec<Value> =
-                    positional.iter().chain(&closure.1).map(|value| self.operand(value.clone(), None)).try_collect()?;
-                let results = self.level().builder.inline(&closure.0.graph, &arguments)?;
-                Ok(Val::list(results.into_iter().map(|value| self.tensor(value))))
-            }
+            Val::Closure(closure) => self.call_graph(closure, &positional),
             _ => callee.expected("an op or a function"),
         }
     }

@@ -2,6 +2,7 @@
 
 use rulec_ir::{Name, Type, Value, refuse};
 
+use super::inside::{inner_values, outer, users};
 use super::{Interpreter, Val};
 use crate::failure::{Need, Stop};
 use crate::kind::{Kind, elements};
@@ -28,6 +29,9 @@ pub const FIELDS: &[(&str, Kind)] = &[
     ("inputs", Kind::Any),
     ("outputs", Kind::Any),
     ("total", Kind::Bool),
+    ("parameters", Kind::Any),
+    ("results", Kind::Any),
+    ("outer", Kind::Any),
 ];
 
 impl Interpreter<'_> {
@@ -44,6 +48,13 @@ impl Interpreter<'_> {
                 Ok(Val::list(graph.output_values().map(|value| Val::Type(graph[value].ty.clone()))))
             }
             (Val::Closure(closure), "total") => Ok(Val::Bool(is_total(self.library, &closure.0.graph))),
+            (Val::Closure(closure), "parameters") => {
+                let parameters = &closure.0.graph.inputs[..closure.0.parameters()];
+                Ok(inner_values(closure, parameters.iter().map(|input| input.value)))
+            }
+            (Val::Closure(closure), "results") => Ok(inner_values(closure, closure.0.graph.output_values())),
+            (Val::Inner(closure, value), "outer") => Ok(outer(closure, *value)),
+            (Val::Inner(closure, value), "users") => Ok(users(&closure.0.graph, *value).into()),
             (Val::Tensor { value, .. }, "users" | "device" | "stored") => match self.usage.get(value) {
                 Some(usage) if field == "users" => Ok(usage.users.into()),
                 Some(usage) if field == "stored" => Ok(Val::Bool(usage.stored)),

@@ -8,6 +8,7 @@ mod call;
 mod expression;
 mod field;
 mod graph;
+mod inside;
 mod literal;
 mod message;
 mod operator;
@@ -217,6 +218,7 @@ impl<'l> Interpreter<'l> {
                 let graph = &self.levels[*level].builder.graph;
                 Ok(graph[*value].map_dims(&|dim| graph.facts.simplify(dim)))
             }
+            Val::Inner(closure, value) => Ok(closure.0.graph[*value].map_dims(&|dim| self.graph().facts.simplify(dim))),
             Val::Literal(tensor) => Ok(Info::of_constant(tensor)),
             Val::List(items) if items.len() == 1 && items[0].is_tensor() => self.info(&items[0]),
             _ => tensor.expected("a tensor"),

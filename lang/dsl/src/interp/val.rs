@@ -11,6 +11,9 @@ use rulec_ir::{Attr, Attrs, DType, Dim, Fact, Name, Region, Tensor, Type, Value,
 use crate::failure::{Need, Stop};
 use crate::library::ItemKey;
 
+/// A graph, and the tensors that it captures.
+pub type Closure = (Region, Vec<Val>);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Val {
     None,
@@ -31,8 +34,9 @@ pub enum Val {
     },
     /// A constant that is in no graph yet.
     Literal(Tensor),
-    /// A graph, and the tensors that it captures.
-    Closure(Rc<(Region, Vec<Val>)>),
+    Closure(Rc<Closure>),
+    /// A value inside such a graph, which is only to look at.
+    Inner(Rc<Closure>, Value),
     /// What `..rest` binds.
     Attrs(Attrs),
     Op(Name),
@@ -169,6 +173,7 @@ impl fmt::Display for Val {
             Val::List(items) => write!(f, "[{}]", items.iter().format(", ")),
             Val::Tensor { .. } | Val::Literal(_) => f.write_str("a tensor"),
             Val::Closure(_) => f.write_str("a graph"),
+            Val::Inner(..) => f.write_str("a value inside a graph"),
             Val::Attrs(_) => f.write_str("attributes"),
             Val::Op(name) => write!(f, "the op `{name}`"),
             Val::Fn(key) => write!(f, "the function `{}`", key.name),

@@ -136,6 +136,7 @@ fn shadows(earlier: &Summary, later: &Summary) -> bool {
     let mut covering = Covering { bound: FxHashMap::default(), any_dtype: first.item.replacement.as_name().is_some() };
     earlier.always_applies
         && (first.may_duplicate() || !second.may_duplicate())
+        && (first.may_retype() || !second.may_retype())
         && matches!(&second.roots[..], [Root::One(special)] if covering.covers(first.roots[0].pattern(), special))
 }
 

@@ -89,11 +89,11 @@ fn sizes_take_the_names_that_jax_gave_them_and_stay_exact() {
 }
 
 #[test]
-fn a_scan_carries_neither_its_rows_nor_what_stays_the_same() {
+fn a_loop_does_not_carry_what_stays_the_same() {
     let graph = import(&library(), include_str!("../stablehlo/structure.mlir")).unwrap();
     let scan = graph.ops().find(|node| node.op == "onnx.Loop").unwrap();
-    // The trips, no condition and one state; then the last state and the rows.
-    assert_eq!((scan.operands.len(), scan.captures.len(), scan.results.len()), (3, 1, 2));
+    // The counter, the state and the rows; the factor is read from outside.
+    assert_eq!((scan.results.len(), scan.captures.len()), (3, 1));
 }
 
 /// A `@main` of `%x` that returns `%0`, with `body` from line 2 on.

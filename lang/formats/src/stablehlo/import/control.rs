@@ -96,13 +96,9 @@ impl<'m> Importer<'m> {
         }
         let test = build(self, cond, trust, false)?;
         let state = self.values(varying.iter().map(|&at| &starts[at]));
-        let values = match self.count(operation, &state, &test, &step)? {
-            Some(values) => values,
-            None => {
-                let regions = vec![("cond".into(), test), ("body".into(), step)];
-                self.add(Draft { regions, ..Draft::new(&operation.name, state) }, Some(operation), operation.at)?
-            }
-        };
+        let regions = vec![("cond".into(), test), ("body".into(), step)];
+        let values =
+            self.add(Draft { regions, ..Draft::new(&operation.name, state) }, Some(operation), operation.at)?;
         let types = varying.iter().map(|&at| starts[at].ty.clone()).collect_vec();
         varying.iter().zip(self.items(&types, &values)).for_each(|(&at, item)| starts[at] = item);
         Ok(starts)

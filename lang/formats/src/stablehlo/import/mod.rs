@@ -2,7 +2,6 @@
 
 mod attribute;
 mod control;
-mod counted;
 mod elements;
 mod formula;
 mod op;

@@ -63,12 +63,7 @@ impl<'m> Importer<'m> {
         }
         draft.attrs = attribute::read_all(operation, op, parts.last())?;
         self.add_regions(operation, op, &mut draft)?;
-        let operands = draft.operands.clone();
-        let values = self.add(draft, Some(operation), operation.at)?;
-        if name == "stablehlo.dynamic_update_slice" {
-            self.level().updates.insert(values[0], operands);
-        }
-        Ok(values)
+        self.add(draft, Some(operation), operation.at)
     }
 
     /// An op's `graph` attributes are its regions in order, or the functions that a custom call names.

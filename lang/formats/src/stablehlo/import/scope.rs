@@ -38,14 +38,12 @@ pub struct Level<'l> {
     pub builder: Builder<'l>,
     captures: Vec<Held>,
     captured: FxHashMap<Held, Value>,
-    /// The operands of each `dynamic_update_slice`, by its result.
-    pub updates: FxHashMap<Value, Vec<Value>>,
 }
 
 impl<'l> Level<'l> {
     pub fn new(library: &'l Library, graph: Graph) -> Level<'l> {
         let builder = Builder::new(library, graph);
-        Level { builder, captures: vec![], captured: FxHashMap::default(), updates: FxHashMap::default() }
+        Level { builder, captures: vec![], captured: FxHashMap::default() }
     }
 }
 
@@ -53,7 +51,6 @@ impl<'l> Level<'l> {
 pub struct Nested {
     pub graph: Graph,
     pub captures: Vec<Held>,
-    pub updates: FxHashMap<Value, Vec<Value>>,
 }
 
 impl Nested {
@@ -196,10 +193,9 @@ impl<'m> Importer<'m> {
         if outputs.is_empty() {
             outputs.push(self.graph_mut().add_constant(Tensor::scalar(0i64)));
         }
-        let Level { builder: Builder { mut graph, .. }, captures, updates, .. } =
-            self.levels.pop().expect("just pushed");
+        let Level { builder: Builder { mut graph, .. }, captures, .. } = self.levels.pop().expect("just pushed");
         outputs.into_iter().for_each(|value| graph.add_output("", value));
-        Ok(Nested { graph, captures, updates })
+        Ok(Nested { graph, captures })
     }
 
     /// A new parameter of the innermost graph, of the type that the text declares.
