@@ -219,6 +219,30 @@ def pairwise_products() -> Case:
     )
 
 
+def crop_after_residual() -> Case:
+    first, second = filters(32, 32, 3), filters(32, 32, 3)
+
+    def written(x: Tensor) -> Tensor:
+        skip = F.conv2d(x, first, padding=1).relu()
+        return (skip + F.conv2d(skip, second, padding=1))[:, :, 32:64, 32:64]
+
+    def best(x: Tensor) -> Tensor:
+        skip = F.conv2d(x[:, :, 30:66, 30:66], first).relu()
+        return skip[:, :, 1:-1, 1:-1] + F.conv2d(skip, second)
+
+    return Case([torch.randn(1, 32, 96, 96)], written, best, {0: "batch"})
+
+
+def pool_after_window() -> Case:
+    w = filters(64, 64, 3)
+    return Case(
+        [torch.randn(1, 64, 56, 56)],
+        lambda x: F.avg_pool2d(F.conv2d(x, w, padding=1), 2),
+        lambda x: F.conv2d(F.avg_pool2d(x, 2, stride=1, padding=1), w, stride=2),
+        {0: "batch"},
+    )
+
+
 def bottleneck() -> Case:
     """Merging its two products would cost 16 times as much."""
     down, up = weight(1024, 32), weight(32, 1024)
@@ -228,7 +252,7 @@ def bottleneck() -> Case:
 CASES = [
     *(last_token, class_token, adapters, linear_attention, einsum_order, upsample_then_project, parallel_branches),
     *(mean_after_projection, masked_positions, last_of_each, crop_after_convolutions, pool_after_projection),
-    *(shared_feature, upsampled_skip, pairwise_products, bottleneck),
+    *(shared_feature, upsampled_skip, pairwise_products, crop_after_residual, pool_after_window, bottleneck),
 ]
 
 

@@ -65,3 +65,33 @@ fn make_room_for_windows(size: &Dim, sizes: &mut Bindings) {
         *sizes = roomy;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rulec_ir::{Attrs, DType, Node, TensorType};
+
+    use super::*;
+
+    /// The typical length of a waveform, in a graph that makes `frames(length)` frames of it.
+    fn length_for(frames: impl Fn(&Dim) -> Dim, given: &[(String, usize)]) -> u64 {
+        let (mut graph, length) = (Graph::default(), Dim::named("length"));
+        let of_length = |size: Dim| Info::from(TensorType::new(DType::F32, [Dim::ONE, size]));
+        let waveform = graph.add_input("waveform", of_length(length.clone()));
+        graph.push(Node::new(
+            "onnx.Conv".into(),
+            Attrs::default(),
+            vec![Some(waveform)],
+            vec![of_length(frames(&length))],
+        ));
+        Sizes::new(&graph, given).unwrap().of(&length)
+    }
+
+    #[test]
+    fn a_waveform_is_priced_at_a_length_that_holds_a_window() {
+        let windows = |width: i64| move |length: &Dim| &(length - &width.into()).floor_div(&128i64.into()) + &Dim::ONE;
+        assert_eq!([64, 256, 1024].map(|width| length_for(windows(width), &[])), [128, 512, 2048]);
+        assert_eq!(length_for(windows(256), &[("length".into(), 100)]), 100);
+        // What is left beyond a limit is meant to be nothing.
+        assert_eq!(length_for(|length| windows(256)(length).maximum(&Dim::ZERO), &[]), 128);
+    }
+}

@@ -8,8 +8,11 @@ use crate::{Error, Result};
 
 pub const OP: &str = "core.dims";
 
+/// The same, from a rule that gains more than the nodes of that arithmetic cost.
+pub const WANTED_OP: &str = "core.sizes";
+
 /// The first opset whose `Min`, `Max` and `Equal` all take 64-bit integers.
-const OPSET_WITH_INTEGER_ORDER: u32 = 12;
+pub const OPSET_WITH_INTEGER_ORDER: u32 = 12;
 
 impl Writer<'_> {
     pub fn write_dims(&mut self, block: &mut Block, sizes: &mut Sizes, node: &Node, results: &[String]) -> Result<()> {

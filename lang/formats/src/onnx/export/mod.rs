@@ -115,6 +115,9 @@ pub fn expressible(library: &Library, graph: &Graph, node: &Node, envelope: &Env
     if node.op == "onnx.DequantizeLinear" && has_early_scales(graph, node, envelope.opset()) {
         return check_node_or_body(library, graph, node, envelope);
     }
+    if node.op == dims::WANTED_OP && envelope.opset() >= dims::OPSET_WITH_INTEGER_ORDER {
+        return Ok(());
+    }
     // A TensorFlow op is only a step on the way to standard ones.
     if node.is_leaf() || node.op.starts_with("tf.") { Ok(()) } else { check_node(library, graph, node, envelope) }
 }
