@@ -67,6 +67,8 @@ const MAX_RUN_WORK: usize = 1 << 22;
 /// the result has one element, and that is next to 0.
 const SHARE_WITHIN: f64 = 0.9;
 
+/// The runs that one aim may give up as endless, each of which has taken long.
+const MOST_ENDLESS: usize = 8;
 const ENDLESS: &str = "a loop takes too many trips";
 
 /// What the tests of a rule have shown, if they have not refuted it.
@@ -82,6 +84,8 @@ struct Tester<'a> {
     problem: &'a Problem<'a>,
     random: Rng,
     held: usize,
+    /// How many runs it has given up.
+    endless: usize,
     ops: FxHashSet<Name>,
     /// Whether an instance with elements has run.
     is_telling: bool,
@@ -96,6 +100,7 @@ pub fn test(problem: &Problem, effort: Effort) -> Result<Passed, Verdict> {
         problem,
         random,
         held: 0,
+        endless: 0,
         ops: FxHashSet::default(),
         is_telling: false,
         obstacle: None,
@@ -154,7 +159,7 @@ fn is_worth(problem: &Problem, aim: Aim) -> bool {
 impl Tester<'_> {
     fn sample(&mut self, search: &mut Search, budget: Budget, first_attempts: usize) -> Result<(), Verdict> {
         let (mut limit, mut is_telling, mut nodes, mut work) = (first_attempts, false, 0, 0);
-        let mut steps = 0;
+        let (mut steps, most_endless) = (0, self.endless + MOST_ENDLESS);
         let is_aimed = search.aim != Aim::Plain;
         let most_work = match (search.aim, &self.problem.vocabulary) {
             (Aim::Long, words) if words.has_short_integers() => 24 * AIM_WORK,
@@ -165,6 +170,9 @@ impl Tester<'_> {
             let has_enough = drawn >= budget.instances && nodes >= budget.instances * NODES_PER_INSTANCE;
             if has_enough || is_telling && steps > budget.instances * STEPS_PER_INSTANCE || is_aimed && work > most_work
             {
+                break;
+            }
+            if self.endless >= most_endless {
                 break;
             }
             let Some(Sample { made, cases, .. }) = search.next(limit) else { break };
@@ -224,7 +232,7 @@ impl Tester<'_> {
         for &draw in draws {
             let Some(inputs) = self.problem.inputs(&case.left, draw, &mut self.random) else { continue };
             let Some(finding) = case.unless_endless(self.problem.library, || self.problem.judge(case, &inputs)) else {
-                self.obstacle = Some(ENDLESS.into());
+                (self.obstacle, self.endless) = (Some(ENDLESS.into()), self.endless + 1);
                 break;
             };
             match finding {
@@ -241,6 +249,7 @@ impl Tester<'_> {
 
     fn measure(&mut self, case: Case) -> bool {
         let loss = case.unless_endless(self.problem.library, || self.problem.loss(&case, &mut self.random));
+        self.endless += usize::from(loss.is_none());
         match loss.unwrap_or_else(|| Err(ENDLESS.into())) {
             Ok(loss) if case.has_elements() => self.losses.push((loss, case)),
             Ok(_) => {}

@@ -241,9 +241,9 @@ impl Stage<'_> {
         // Constants were inputs to the solver, and with these values the rule might not fire.
         let fires = case.left.inputs.iter().all(|input| !case.left[input.value].constant)
             && fire(&self.written, draft).cases.iter().any(|own| own.left == case.left && own.right == case.right);
-        match self.written.judge(case, inputs) {
-            Finding::Differ(found) if fires => Halt::Refuted(self.written.as_test(case, found)),
-            Finding::Differ(_) => Halt::NeedsCondition,
+        match case.unless_endless(self.written.library, || self.written.judge(case, inputs)) {
+            Some(Finding::Differ(found)) if fires => Halt::Refuted(self.written.as_test(case, found)),
+            Some(Finding::Differ(_)) => Halt::NeedsCondition,
             _ => Halt::Unproved("the solver suspects inputs that show no fault".into()),
         }
     }
