@@ -121,7 +121,7 @@ impl Resolver<'_> {
             if matches!(purpose, Purpose::Cpu(_)) {
                 self.expand(None, "after_lower_on_cpu".into(), &mut passes, 0)?;
             }
-            if matches!(purpose, Purpose::Cpu(rates) if rates.has_bf16) {
+            if self.options.numerics == Numerics::Lossy && matches!(purpose, Purpose::Cpu(rates) if rates.has_bf16) {
                 self.expand(None, "use_bf16".into(), &mut passes, 0)?;
             }
         }

@@ -143,5 +143,5 @@ fn layers_that_differ_only_in_sizes_share_their_code() {
             .unwrap();
         String::from_utf8(text).unwrap().matches("\ndefine ").count()
     };
-    assert_eq!(functions(&[32, 48, 80, 112]), functions(&[32]));
+    assert_eq!(functions(&[80, 112, 144, 208]), functions(&[80]));
 }
