@@ -20,7 +20,7 @@ use rulec_ir::Dim;
 use super::product::fold_results;
 use crate::Cpu;
 use crate::fuse::{Blocks, Coding, Multiplier, PANEL, Product, Stage, Words, div_ceil};
-use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates};
+use crate::kernel::{Array, Builder, Cache, Lanes, Point, Val, coordinates};
 
 const GROUP_PANELS: usize = 2;
 const GROUP_COLUMNS: usize = GROUP_PANELS * PANEL;
@@ -143,7 +143,7 @@ impl<'k> Nest<'k, '_> {
             let index = Point::scalar(k, &[panel, number, lane]).index(&codes.at);
             if (vector * lanes).is_multiple_of(PANEL) {
                 // The same place of the next group, which is this thread's next task.
-                memory.prefetch(index + k.dim(&codes.at.strides[0]) * GROUP_PANELS);
+                memory.prefetch(index + k.dim(&codes.at.strides[0]) * GROUP_PANELS, Cache::Second);
             }
             memory.load(index, Lanes::all(lanes))
         };

@@ -27,9 +27,12 @@ use rulec_ir::{Dim, Graph};
 pub use self::probe::probe;
 use self::scheduler::Scheduler;
 use self::squares::fills_vectors;
-use crate::fuse::{self, Abilities, ByteProducts, Kind, Right, Stage};
+use crate::fuse::{self, Abilities, ByteProducts, Formula, Kind, Op, Right, Stage};
 use crate::plan::{Buffer, BufferId, Launch, Plan};
 use crate::{CodegenError, Compiled, Cpu, Kernels, arena};
+
+/// About what a second-level cache holds.
+const NEAR_BYTES: i64 = 1 << 20;
 
 fn byte_products(target: &Cpu) -> ByteProducts {
     let wide = target.vector_bits() == 512;
@@ -85,7 +88,7 @@ impl Scheduler<'_> {
     fn stage(&mut self, stage: &Stage) -> Result<(), CodegenError> {
         let (k, lanes) = (self.builder(), self.target.lanes(stage.formula.dtype()));
         let tasks = match &stage.kind {
-            Kind::Map => sweep::map(&k, &self.without_gathers(stage, lanes)?, lanes),
+            Kind::Map => sweep::map(&k, &self.without_gathers(stage, lanes)?, lanes, self.looks_far(&stage.formula)),
             Kind::Reduce { fold, axes, .. } => {
                 reduce::reduce(&k, &self.without_gathers(stage, lanes)?, *fold, *axes, lanes)
             }
@@ -111,6 +114,13 @@ impl Scheduler<'_> {
         let launch = self.launch(k, tasks, stage.label(), stage.flops(), stage.bytes());
         self.plan.launches.push(Launch { guard: stage.guard.clone(), ..launch });
         Ok(())
+    }
+
+    /// Whether it has a single lookup, and that in a large table.
+    fn looks_far(&self, formula: &Formula) -> bool {
+        let mut tables = formula.terms().iter().filter(|term| matches!(term.op, Op::Lookup(..)));
+        let table = tables.next().and_then(|term| term.op.view()).filter(|_| tables.next().is_none());
+        table.is_some_and(|view| self.fusion.expected(&self.fusion.storage[view.buffer.index()].bytes()) > NEAR_BYTES)
     }
 
     fn without_gathers(&mut self, stage: &Stage, lanes: usize) -> Result<Stage, CodegenError> {

@@ -23,7 +23,7 @@ use super::tile::{Factors, Tile};
 use super::weights::{Layout, Packed, narrow_view};
 use crate::CodegenError;
 use crate::fuse::{Affine, Formula, Fusion, Product, Remap, Right, Stage, View, merged};
-use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates, for_positions};
+use crate::kernel::{Array, Builder, Cache, Lanes, Point, Val, coordinates, for_positions};
 
 /// The most rows of a task, and steps of a strip.
 const BLOCK_ROWS: usize = 256;
@@ -303,14 +303,14 @@ impl<'k> Nest<'k, '_> {
         let Some(stored) = pass.stored else { return };
         let (k, size) = (self.k, stored.memory.dtype().size());
         if height == 1 {
-            return panels
-                .iter()
-                .for_each(|&panel| stored.memory.prefetch(stored.index(panel, step.number) + STREAM_AHEAD / size));
+            return panels.iter().for_each(|&panel| {
+                stored.memory.prefetch(stored.index(panel, step.number) + STREAM_AHEAD / size, Cache::Second)
+            });
         }
         // Each tile fetches its share of the next strip, so memory is read evenly while the sums are computed.
         let most = CACHE_LINE / size / self.layout.tile.unroll(height);
         let done = (pass.number * stored.panels + panels[0]) * stored.span.count + step.number;
-        stored.memory.prefetch(stored.index(stored.panels, k.int(0)) + done * pass.pace.min(most));
+        stored.memory.prefetch(stored.index(stored.panels, k.int(0)) + done * pass.pace.min(most), Cache::Second);
     }
 
     fn keep(&self, strip: &Strip<'k, '_>, places: Vec<Val<'k>>, sums: Vec<Val<'k>>) {
@@ -337,7 +337,7 @@ impl<'k> Nest<'k, '_> {
                 point.store(target, point.finish(formula, self.sums.load(sums + column, Lanes::all(lanes))));
                 if self.product.steps().surely_le(&SHALLOW_STEPS.into()) {
                     let next_tile = k.dim(&target.at.strides[self.product.row_axes.end - 1]) * self.layout.tile.rows;
-                    point.array(target).prefetch(point.index(&target.at) + next_tile);
+                    point.prefetch(target, next_tile);
                 }
             });
         });
@@ -364,7 +364,7 @@ impl<'k> Nest<'k, '_> {
                 let store = |column, results| {
                     point(column).store(target, results);
                     // The CPU does not foresee so many short runs.
-                    point(column + lanes).prefetch(target);
+                    point(column + lanes).prefetch(target, k.int(0));
                 };
                 turn(target.dtype, lanes, (place..places.end, result), (column..columns.end, store));
             };

@@ -76,7 +76,7 @@ impl<'a> Scheduler<'a> {
     /// Has the setup do a map.
     pub fn prepare(&mut self, stage: &Stage) {
         let k = self.builder();
-        let tasks = sweep::map(&k, stage, self.target.lanes(stage.formula.dtype()));
+        let tasks = sweep::map(&k, stage, self.target.lanes(stage.formula.dtype()), false);
         let launch = self.launch(k, tasks, stage.label(), Dim::ZERO, stage.bytes());
         self.plan.setup.push(launch);
     }

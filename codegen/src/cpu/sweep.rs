@@ -22,8 +22,9 @@ const MAP_CHUNK: usize = 2048;
 pub const LOOP_CHUNK: usize = 512;
 /// The fewest elements of a copy that may not fit the caches.
 const LONG_COPY: i64 = 1 << 18;
-/// The most elements of a row in a task of a scatter, and how many updates ahead it fetches the row that they go to.
+/// The most elements of a row in a task of a scatter.
 const SCATTER_CHUNK: usize = 256;
+/// How many rows ahead a scatter or a lookup fetches the place that the data names.
 const ROWS_AHEAD: usize = 4;
 /// The rows and the columns of a task that goes in squares.
 const TASK_SIDE: usize = 64;
@@ -162,7 +163,7 @@ fn in_squares<'k>(k: &'k Builder, stage: &Stage, last: usize, lanes: usize, resu
                 let store = |row, line| {
                     point(row).store(&stage.target, line);
                     // The CPU does not foresee so many short runs.
-                    point(row + lanes).prefetch(&stage.target);
+                    point(row + lanes).prefetch(&stage.target, k.int(0));
                 };
                 turn(stage.target.dtype, lanes, (column..columns.end, compute), (row..rows.end, store));
             });
@@ -183,7 +184,8 @@ fn long_copy(k: &Builder, Stage { formula, target, .. }: &Stage) -> Option<Dim> 
     })
 }
 
-pub fn map<'k>(k: &'k Builder, stage: &Stage, lanes: usize) -> Dim {
+/// `looks_far` says that it looks elements up in a table that the nearer caches cannot hold.
+pub fn map<'k>(k: &'k Builder, stage: &Stage, lanes: usize, looks_far: bool) -> Dim {
     let stage = stage.in_target_order(stage.formula.shape.len());
     let stage = stage.remap(&stage.merged_axes(0..stage.formula.shape.len()).into_iter().collect());
     let (shape, rank) = (&stage.formula.shape, stage.formula.shape.len());
@@ -192,9 +194,24 @@ pub fn map<'k>(k: &'k Builder, stage: &Stage, lanes: usize) -> Dim {
     }
     let results: Results<'k, '_> = &|stage, at, axis, lanes| Point::new(k, &[at], axis, lanes).evaluate(&stage.formula);
     across(k, &stage, rank, lanes, results).unwrap_or_else(|| {
+        if looks_far && rank > 1 && fills_vectors(&shape[rank - 1], lanes) {
+            return looking_ahead(k, &stage, lanes);
+        }
         // A gather takes as long for a few lanes as for all.
         let is_sparse = is_short(&shape[rank - 1]) && gathers(&stage.formula, rank - 1) > 0;
         along_last(k, &stage, rank, MAP_CHUNK, if is_sparse { 1 } else { lanes }, results)
+    })
+}
+
+/// The CPU cannot foresee a lookup, so each vector fetches what its first lane will want some rows later.
+fn looking_ahead(k: &Builder, Stage { formula, target, .. }: &Stage, lanes: usize) -> Dim {
+    let last = formula.shape.len() - 1;
+    sweep(k, &formula.shape, MAP_CHUNK, lanes, |at, lanes| {
+        let mut later = at.to_vec();
+        later[last - 1] = (at[last - 1] + ROWS_AHEAD).min(k.dim(&formula.shape[last - 1]) - 1);
+        Point::scalar(k, &later).prefetch_lookups(formula);
+        let point = Point::new(k, &[at], last, lanes);
+        point.store(target, point.evaluate(formula));
     })
 }
 
@@ -257,7 +274,7 @@ pub fn scatter(k: &Builder, stage: &Stage, rows: &View, stride: &Dim, fold: Opti
             let later = (lanes > 1).then(|| shift_of((update + ROWS_AHEAD).min(count - 1)));
             k.for_vectors(piece.clone(), &columns[last], lanes, |column, live| {
                 let point = Point::new(k, &[&at[..last], &[column, update]], last, live);
-                later.inspect(|&later| point.array(&stage.target).prefetch(point.index(&stage.target.at) + later));
+                later.inspect(|&later| point.prefetch(&stage.target, later));
                 let new = point.evaluate(&stage.formula);
                 let value = fold.map_or(new, |fold| combine(fold, point.load_shifted(&stage.target, shift), new));
                 point.store_shifted(&stage.target, shift, value);

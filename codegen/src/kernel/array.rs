@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rulec_ir::{DType, Dim};
 
-use super::{Access, Address, Builder, Expression, Memory, Statement, Val, carrier};
+use super::{Access, Address, Builder, Cache, Expression, Memory, Statement, Val, carrier};
 use crate::plan::{Argument, BufferId};
 
 /// Elements up to this far apart are loaded with all that lies between them, and then shuffled.
@@ -146,6 +146,9 @@ impl<'k> Array<'k> {
             _ if lanes.count == 1 => self.load(index, lanes),
             Some(0) => self.get(index),
             Some(1) => self.load(index, lanes),
+            Some(step @ 2..=SHORT_STRIDE) if lanes.mask.is_none() && !k.is_gpu => {
+                self.load_spaced(index, step as usize, lanes.count)
+            }
             Some(step @ 2..=SHORT_STRIDE) if step == 2 || !k.is_gpu => {
                 let (step, live) =
                     (step as usize, lanes.mask.unwrap_or_else(|| k.bits(DType::Bool, 1).splat(lanes.count)));
@@ -161,6 +164,14 @@ impl<'k> Array<'k> {
         }
     }
 
+    /// Two runs hold them all: one from the first element, and one up to the last. Masks would slow the stream down.
+    fn load_spaced(self, index: Val<'k>, step: usize, count: usize) -> Val<'k> {
+        let span = step * (count - 1) + 1;
+        let run = span.next_power_of_two() / 2;
+        let [front, back] = [0, span - run].map(|start| self.load(index + start, Lanes::all(run)));
+        front.shuffle(back, (0..span).step_by(step).map(|at| if at < run { at } else { at + 2 * run - span }))
+    }
+
     pub fn store_strided(self, index: Val<'k>, stride: &Dim, lanes: Lanes<'k>, value: Val<'k>) {
         let spread = || index + self.k.lane_numbers(lanes.count) * self.k.dim(stride);
         self.store(if *stride == Dim::ONE { index } else { spread() }, lanes, value);
@@ -174,7 +185,7 @@ impl<'k> Array<'k> {
         self.k.push(Statement::Copy([self, source].map(start), ((range.end - range.start) * size).register));
     }
 
-    pub fn prefetch(self, index: Val<'k>) {
-        self.k.push(Statement::Prefetch(self.memory, (self.placed(index) * self.dtype.size()).register));
+    pub fn prefetch(self, index: Val<'k>, cache: Cache) {
+        self.k.push(Statement::Prefetch(self.memory, (self.placed(index) * self.dtype.size()).register, cache));
     }
 }

@@ -238,6 +238,13 @@ pub struct Loop {
     pub body: Block,
 }
 
+/// The level that a prefetch fills. The first is for what is needed next, and too small for whole strips of weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cache {
+    First,
+    Second,
+}
+
 /// An argument of a routine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Passed {
@@ -249,8 +256,8 @@ pub enum Passed {
 pub enum Statement {
     Let(Register, Expression),
     Store(Access, Register),
-    /// Asks for the byte at this offset to be brought near. It need not exist.
-    Prefetch(Memory, Register),
+    /// Asks for the byte at this offset to be brought into a cache. It need not exist.
+    Prefetch(Memory, Register, Cache),
     /// Has the C library copy some bytes from the second place to the first.
     Copy([Address; 2], Register),
     Simt(Effect),

@@ -6,7 +6,7 @@ use rulec_ir::{Binary, DType, Dim, Fold, Tensor, Unary};
 
 use super::half::{narrow, widen};
 use super::semantics::{binary, combine, unary};
-use super::{Array, Builder, Lanes, Val, carrier};
+use super::{Array, Builder, Cache, Lanes, Val, carrier};
 use crate::fuse::{Affine, Formula, Op, View};
 
 /// The coordinates of the element at a row-major position. No size is 0.
@@ -143,9 +143,19 @@ impl<'k> Point<'k> {
         self.store_shifted(view, self.k.int(0), value);
     }
 
-    /// Asks for the first lane's element of `view` to be brought near. It need not exist.
-    pub fn prefetch(&self, view: &View) {
-        self.array(view).prefetch(self.index(&view.at));
+    /// Asks for the first lane's element of `view`, `shift` elements further on, which is soon needed. It need not exist.
+    pub fn prefetch(&self, view: &View, shift: Val<'k>) {
+        self.array(view).prefetch(self.index(&view.at) + shift, Cache::First);
+    }
+
+    /// The same for what the formula looks up.
+    pub fn prefetch_lookups(&self, formula: &Formula) {
+        let values = self.values(formula, &[], None);
+        for term in formula.terms() {
+            if let Op::Lookup(view, stride) = &term.op {
+                self.prefetch(view, values[term.operands[0]] * self.k.dim(stride));
+            }
+        }
     }
 
     /// A scalar if it is the same in every lane.

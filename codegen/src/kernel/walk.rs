@@ -87,7 +87,7 @@ impl Statement {
         match self {
             Statement::Let(register, expression) => expression.registers().into_iter().chain([register]).collect(),
             Statement::Store(access, value) => access.registers().into_iter().chain([value]).collect(),
-            Statement::Prefetch(_, offset) => vec![offset],
+            Statement::Prefetch(_, offset, _) => vec![offset],
             Statement::Copy([to, from], bytes) => vec![&mut to.offset, &mut from.offset, bytes],
             Statement::Call(_, passed) => {
                 passed.iter_mut().filter_map(|each| if let Passed::Scalar(a) = each { Some(a) } else { None }).collect()
@@ -106,7 +106,7 @@ impl Statement {
     pub(super) fn addresses(&mut self) -> Vec<&mut usize> {
         let memories = match self {
             Statement::Let(_, Expression::Load(access)) | Statement::Store(access, _) => vec![&mut access.memory],
-            Statement::Prefetch(memory, _) => vec![memory],
+            Statement::Prefetch(memory, ..) => vec![memory],
             Statement::Copy([to, from], _) => vec![&mut to.memory, &mut from.memory],
             Statement::Call(_, passed) => passed
                 .iter_mut()

@@ -14,7 +14,7 @@ use inkwell::{AddressSpace, IntPredicate};
 use rulec_ir::DType;
 use rustc_hash::FxBuildHasher;
 
-use crate::kernel::{Access, Block, Kernel, Loop, Memory, Passed, Register, Statement, Ty};
+use crate::kernel::{Access, Block, Cache, Kernel, Loop, Memory, Passed, Register, Statement, Ty};
 
 pub(super) type Built<T> = Result<T, Box<dyn std::error::Error>>;
 pub(super) type Value<'c> = BasicValueEnum<'c>;
@@ -192,11 +192,12 @@ impl<'c> Translator<'_, 'c> {
                 }
                 Statement::Store(access, value) if self.is_gpu() => self.gpu_store(access, *value)?,
                 Statement::Store(access, value) => self.store(access, *value)?,
-                Statement::Prefetch(memory, index) => {
+                Statement::Prefetch(memory, index, cache) => {
                     let address = self.address(*memory, DType::U8, *index)?;
-                    let [read, second_level, data] =
-                        [0, 2, 1].map(|n| self.context.i32_type().const_int(n, false).into());
-                    self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, read, second_level, data])?;
+                    let locality = if *cache == Cache::First { 3 } else { 2 };
+                    let [read, locality, data] =
+                        [0, locality, 1].map(|n| self.context.i32_type().const_int(n, false).into());
+                    self.intrinsic("llvm.prefetch", &[address.get_type()], &[address, read, locality, data])?;
                 }
                 Statement::Copy(places, bytes) => {
                     let [to, from] = places.map(|place| self.address(place.memory, DType::U8, place.offset));

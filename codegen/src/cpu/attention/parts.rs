@@ -17,7 +17,7 @@ use super::query::{FIRST_PEAK, Query, Scores, guarded, hull, overlap};
 use crate::Cpu;
 use crate::cpu::product::row_starts;
 use crate::fuse::{Attention, Formula, Stage, View, div_ceil};
-use crate::kernel::{Array, Builder, Lanes, Point, Val, coordinates, decay, greater};
+use crate::kernel::{Array, Builder, Cache, Lanes, Point, Val, coordinates, decay, greater};
 
 /// The most queries of a head. Packing the keys costs about as much as this many would gain by it.
 pub const FEW_QUERIES: usize = 16;
@@ -159,7 +159,7 @@ impl<'k> Part<'k, '_> {
         k.for_steps(first + row..first + RUN_KEYS, k.dim(&scores.row_count()), |key| {
             let (memory, line) = (k.array(view.buffer, view.dtype, &view.at.offset), CACHE_LINE / view.dtype.size());
             let first = start + key * k.dim(&view.at.strides[rank + axis]);
-            (0..size).step_by(line).for_each(|offset| memory.prefetch(first + offset));
+            (0..size).step_by(line).for_each(|offset| memory.prefetch(first + offset, Cache::Second));
         });
     }
 
