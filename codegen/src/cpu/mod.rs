@@ -19,6 +19,7 @@ mod squares;
 mod store;
 mod sweep;
 mod tile;
+mod totals;
 mod weights;
 mod windows;
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rulec_ir::{DType, Dim, Unary};
 
-use super::reduce::sum_in_pieces;
 use super::sweep::chained;
+use super::totals::sum_in_pieces;
 use crate::fuse::{Kind, Stage};
 use crate::kernel::{Builder, Lanes, Point, Val, coordinates, decay, fold_lanes, greater, sum_dtype, unary};
 

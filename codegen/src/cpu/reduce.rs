@@ -8,37 +8,15 @@ use std::ops::Range;
 use rulec_ir::{DType, Dim, Fold};
 
 use super::sweep::{LOOP_CHUNK, Results, across, along_last, chained, gathers};
+use super::totals::{finish_of, fold_over, sum_in_pieces};
 use super::windows::side_by_side;
-use crate::fuse::{Formula, Kind, Stage, identity_bits};
-use crate::kernel::{Builder, Lanes, Point, SHORT_SUM, Val, combine, coordinates, fold_lanes, sum_dtype};
+use crate::fuse::{Stage, identity_bits};
+use crate::kernel::{Builder, Lanes, Point, Val, combine, coordinates, fold_lanes, sum_dtype};
 
-/// A loop of this many rounds, such as that over a small window, is written out.
-const UNROLLED_TERMS: usize = 9;
 /// A column of this many elements stays cached until its neighbours are read.
 const SHORT_COLUMN: usize = 128;
 /// The terms of a formula that is short enough to be written out for each pixel.
 const SHORT_FORMULA: usize = 5;
-
-pub type Step<'k, 'a> = &'a dyn Fn(&[Val<'k>], &[Val<'k>]) -> Vec<Val<'k>>;
-
-/// Nested loops over `shape` that carry some values. `step` gets `at` with their counters after it.
-pub fn fold_over<'k>(shape: &[Dim], at: &[Val<'k>], initial: &[Val<'k>], step: Step<'k, '_>) -> Vec<Val<'k>> {
-    let k = initial[0].k;
-    let Some((size, inner)) = shape.split_first() else { return step(at, initial) };
-    let round = |counter: Val<'k>, state: &[Val<'k>]| fold_over(inner, &[at, &[counter]].concat(), state, step);
-    match size.as_usize().filter(|_| initial.len() == 1 && Dim::product(shape).surely_le(&UNROLLED_TERMS.into())) {
-        Some(size) => (0..size).fold(initial.to_vec(), |state, counter| round(k.int(counter), &state)),
-        None => k.fold(k.int(0)..k.dim(size), k.int(1), initial, round),
-    }
-}
-
-/// Adds the sums of an axis's pieces to `total`, which is wider than they are. So few terms need converting.
-pub fn sum_in_pieces<'k>(length: &Dim, total: Val<'k>, sum: impl FnOnce(Range<Val<'k>>) -> Val<'k>) -> Val<'k> {
-    let (k, end) = (total.k, total.k.dim(length));
-    k.fold(k.int(0)..end, k.int(SHORT_SUM), &[total], |first, totals| {
-        vec![totals[0] + sum(first..(first + SHORT_SUM).min(end)).convert(total.ty.dtype)]
-    })[0]
-}
 
 /// A stage whose axes are merged, and in the order of the target's memory.
 struct Reduction<'k> {
@@ -80,11 +58,6 @@ pub fn reduce<'k>(k: &'k Builder, stage: &Stage, fold: Fold, axes: usize, lanes:
     }
     // A long way down the columns is slow unless each step takes whole cache lines.
     along_last(k, &stage, split, LOOP_CHUNK, if is_short { lanes } else { chained(lanes, &kept[split - 1]) }, results)
-}
-
-pub fn finish_of(stage: &Stage) -> &Formula {
-    let Kind::Reduce { finish, .. } = &stage.kind else { unreachable!("the stage is a reduction") };
-    finish
 }
 
 impl<'k> Reduction<'k> {

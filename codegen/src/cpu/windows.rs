@@ -13,8 +13,8 @@ use itertools::{Itertools, iproduct};
 use rulec_ir::{Dim, Fold};
 use rustc_hash::FxHashMap;
 
-use super::reduce::{finish_of, fold_over};
 use super::sweep::LOOP_CHUNK;
+use super::totals::{finish_of, fold_over};
 use crate::fuse::{Formula, Stage, View, div_ceil, identity_bits};
 use crate::kernel::{Builder, Lanes, Point, Val, coordinates};
 

@@ -110,7 +110,9 @@ def lines() -> Iterator[Case]:
         yield Case(f"dft-{length}", "y = DFT(x)", {}, [{"x": floats(n, length, 2)} for n in (1, 3)])
     for size in (1, 2, 3, 4):
         yield Case(f"det-{size}", "y = Det(x)", {}, [{"x": floats(n, size, size)} for n in (2, 37)])
-    rows = [{"x": floats(n, 300), "i": RANDOM.permutation(n)[: n // 2, None], "u": floats(n // 2, 300)} for n in (5, 900)]
+    rows = [
+        {"x": floats(n, 300), "i": RANDOM.permutation(n)[: n // 2, None], "u": floats(n // 2, 300)} for n in (5, 900)
+    ]
     yield Case("scatter-rows", "y = ScatterND(x, i, u)", {}, rows)
     yield Case("scatter-rows-fixed", "y = ScatterND(x, i, u)", {}, rows[1:])
     weights = {"p": np.array([0, 2, 4, 0, 1, 3])}

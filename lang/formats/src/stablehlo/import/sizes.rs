@@ -73,6 +73,7 @@ impl<'m> Importer<'m> {
     }
 
     /// A `real_dynamic_slice` whose limits are its starts plus known sizes has a known shape, wherever it starts.
+    /// This is typing and cannot wait for a rule: the ops after it, and a loop that carries it, need that shape.
     pub(super) fn as_window(&mut self, operation: &Operation, operands: &[Item]) -> Option<Draft> {
         let ("stablehlo.real_dynamic_slice", [x, starts, limits, strides]) = (operation.name.as_str(), operands) else {
             return None;
