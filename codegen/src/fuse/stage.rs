@@ -340,7 +340,9 @@ impl Stage {
         let count = |reads: Vec<Read>| reads.iter().fold(Dim::ZERO, |sum, (view, shape)| &sum + &view.at.reach(shape));
         let all = &count(self.reads()) + &self.target.at.reach(&self.formula.shape);
         let Kind::Product(product) = &self.kind else { return all };
-        &all + &(&count(product.reads()) * &(product.words.parts() - 1).into())
+        // Words that are put together from narrow loads have been counted in full.
+        let words = product.reads().into_iter().filter(|(view, _)| view.dtype == product.left.dtype).collect();
+        &all + &(&count(words) * &(product.words.parts() - 1).into())
     }
 
     pub fn label(&self) -> String {

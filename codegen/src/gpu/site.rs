@@ -86,14 +86,14 @@ pub fn least_blocks(stage: &Stage) -> Dim {
     div_ceil(&stage.elements(), ELEMENTS_OF_A_BLOCK).minimum(&MULTIPROCESSORS.into()).maximum(&Dim::ONE)
 }
 
-/// The parts to cut each of `jobs` into, up to `most`, for a stage whose [`least_blocks`] are one for each
-/// multiprocessor. A smaller stage is not worth the handing in.
+/// The parts to cut each of `jobs` into, up to `most`, for a stage to have its [`least_blocks`]. One that would fill
+/// less than a quarter of the multiprocessors is not worth the handing in.
 pub fn parts_to_reach(least: &Dim, jobs: &Dim, most: &Dim) -> Dim {
-    let most = most.minimum(&(&exceeds(least, MULTIPROCESSORS - 1) * &MULTIPROCESSORS.into()));
+    let most = most.minimum(&(&exceeds(least, MULTIPROCESSORS / 4) * &MULTIPROCESSORS.into()));
     if most.surely_le(&Dim::ONE) || least.surely_le(jobs) {
         return Dim::ONE;
     }
-    (&Dim::from(MULTIPROCESSORS - 1).floor_div(jobs) + &Dim::ONE).minimum(&most).maximum(&Dim::ONE)
+    (&(least - &Dim::ONE).floor_div(jobs) + &Dim::ONE).minimum(&most).maximum(&Dim::ONE)
 }
 
 impl<'k> Split<'k> {

@@ -29,9 +29,9 @@ const fn tiling([rows, columns]: [usize; 2], warps: [usize; 3], [grains, slots]:
     Tiling { rows, columns, warps, grains, slots, enough }
 }
 
-/// The split engine has twice the sums for each result. With four warps to its large tile, some kernels would spill.
+/// The split engine has twice the sums for each result. With fewer warps or deeper strips, its large tile would spill.
 const SPLIT: [Tiling; 3] = [
-    tiling([128, 64], [4, 2, 1], [4, 3], 200),
+    tiling([128, 64], [4, 2, 1], [2, 4], 200),
     tiling([32, 64], [1, 2, 2], [4, 4], 80),
     tiling([16, 32], [1, 1, 4], [8, 4], 0),
 ];
