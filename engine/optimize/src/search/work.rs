@@ -129,11 +129,12 @@ impl Meter<'_> {
                 let windows = (results / size(1, &mut (0..1)).max(1)).saturating_mul(*groups as u64);
                 let flops = self.in_vectors(results, pixels).saturating_mul(depth).saturating_mul(2);
                 let works = Some(Layout::Works { wants: Some(rank - 1), gives: rank - 1 });
-                let each = match () {
-                    _ if window.strides.last() > Some(&1) => GATHERED_BYTES,
-                    // With one channel for each filter, they are read where they lie.
-                    _ if size(1, &mut (1..2)) == 1 => PACKED_BYTES - 1,
-                    _ => PACKED_BYTES,
+                // With one channel for each filter, they are read where they lie, and a stride of 2 is a shuffle.
+                let each = match (size(1, &mut (1..2)), window.strides.last()) {
+                    (1, None | Some(1)) => PACKED_BYTES - 1,
+                    (1, Some(2)) if *groups > 1 => PACKED_BYTES,
+                    (_, None | Some(1)) => PACKED_BYTES,
+                    _ => GATHERED_BYTES,
                 };
                 Work {
                     packed: windows.saturating_mul(depth).saturating_mul(each),
