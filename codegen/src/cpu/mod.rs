@@ -2,6 +2,7 @@
 //!
 //! A schedule writes a kernel and gives its number of tasks. No result depends on which thread does a task.
 
+mod ahead;
 mod attention;
 mod block_product;
 mod blocks;

@@ -15,6 +15,7 @@ use std::ops::Range;
 
 use rulec_ir::{DType, Dim, refuse};
 
+use super::ahead::CACHE_LINE;
 use super::blocks::{Block, Depth, Rows, Span, Step};
 use super::panel::Strip;
 use super::scheduler::Scheduler;
@@ -42,7 +43,6 @@ const WIDE_GROUP_COLUMNS: usize = 512;
 const ENOUGH_TASKS: i64 = 12;
 /// Bounds the scratch memory, as a strip holds all the taps of a channel.
 const MAX_TAPS: usize = 1 << 22;
-const CACHE_LINE: usize = 64;
 /// How many bytes ahead a single row fetches its weights.
 const STREAM_AHEAD: usize = 1024;
 

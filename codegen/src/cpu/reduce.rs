@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use rulec_ir::{DType, Dim, Fold};
 
+use super::ahead::{fetch, may_miss_caches};
 use super::sweep::{LOOP_CHUNK, Results, across, along_last, chained, gathers};
 use super::totals::{finish_of, fold_over, sum_in_pieces};
 use super::windows::side_by_side;
@@ -15,6 +16,8 @@ use crate::kernel::{Builder, Lanes, Point, Val, combine, coordinates, fold_lanes
 
 /// A column of this many elements stays cached until its neighbours are read.
 const SHORT_COLUMN: usize = 128;
+/// How far down a longer one its elements are fetched.
+const TERMS_AHEAD: usize = 8;
 /// The terms of a formula that is short enough to be written out for each pixel.
 const SHORT_FORMULA: usize = 5;
 
@@ -86,8 +89,13 @@ impl<'k> Reduction<'k> {
     /// Finished results, with their lanes along a kept axis.
     fn column(&self, stage: &Stage, at: &[Val<'k>], axis: usize, lanes: Lanes<'k>) -> Val<'k> {
         let (k, formula) = (self.k, &stage.formula);
+        let last = formula.shape.len() - 1;
+        let is_far = may_miss_caches(&formula.count()) && !formula.shape[last].surely_le(&SHORT_COLUMN.into());
         let step = |at: &[Val<'k>], totals: &[Val<'k>]| {
-            vec![Point::new(k, &[at], axis, lanes).accumulate(self.fold, formula, totals[0])]
+            let point = Point::new(k, &[at], axis, lanes);
+            let along_lanes = formula.loads().filter(|view| is_far && view.at.strides[axis] == Dim::ONE);
+            fetch(&point, along_lanes, (last, k.int(TERMS_AHEAD)), axis);
+            vec![point.accumulate(self.fold, formula, totals[0])]
         };
         let total = match self.wide == self.dtype {
             true => fold_over(&formula.shape[self.split..], at, &[self.identity(self.dtype, lanes.count)], &step)[0],

@@ -12,6 +12,7 @@
 
 use rulec_ir::{DType, Dim, Fold};
 
+use super::ahead::{fetch, fetch_lookups, may_miss_caches};
 use super::squares::{fills_vectors, suits_squares, turn};
 use crate::fuse::{Formula, Op, Remap, Stage, View, div_ceil, identity_bits, moved_last, typical};
 use crate::kernel::{Builder, Lanes, Point, SHORT_STRIDE, Val, combine, coordinates};
@@ -20,12 +21,12 @@ use crate::kernel::{Builder, Lanes, Point, SHORT_STRIDE, Val, combine, coordinat
 const MAP_CHUNK: usize = 2048;
 /// The same where each element is a loop of its own.
 pub const LOOP_CHUNK: usize = 512;
-/// The fewest elements of a copy that may not fit the caches.
-const LONG_COPY: i64 = 1 << 18;
 /// The most elements of a row in a task of a scatter.
 const SCATTER_CHUNK: usize = 256;
 /// How many rows ahead a scatter or a lookup fetches the place that the data names.
 const ROWS_AHEAD: usize = 4;
+/// The same for a map whose rows have a few elements each, as a border's do.
+const SHORT_ROWS_AHEAD: usize = 32;
 /// The rows and the columns of a task that goes in squares.
 const TASK_SIDE: usize = 64;
 /// How many vectors of totals a long row has, so that each step need not wait for the last.
@@ -158,7 +159,18 @@ fn in_squares<'k>(k: &'k Builder, stage: &Stage, last: usize, lanes: usize, resu
             k.for_steps(columns.clone(), k.int(lanes), |column| {
                 let (down, along) =
                     (Lanes::within(&shape[axis], row, lanes), Lanes::within(&shape[last], column, lanes));
-                let compute = |column| results(stage, &[outer, &[row, column]].concat(), axis, down);
+                let compute = |column| {
+                    let at = [outer, &[row, column]].concat();
+                    if may_miss_caches(&stage.formula.count()) {
+                        fetch(
+                            &Point::new(k, &[&at], axis, down),
+                            stage.formula.loads(),
+                            (axis, k.int(TASK_SIDE)),
+                            axis,
+                        );
+                    }
+                    results(stage, &at, axis, down)
+                };
                 let point = |row| Point::new(k, &[outer, &[row, column]], last, along);
                 let store = |row, line| {
                     point(row).store(&stage.target, line);
@@ -176,7 +188,7 @@ fn in_squares<'k>(k: &'k Builder, stage: &Stage, last: usize, lanes: usize, resu
 fn long_copy(k: &Builder, Stage { formula, target, .. }: &Stage) -> Option<Dim> {
     let (source, count) = (formula.as_view()?, formula.count());
     let is_run = |view: &View| view.at.strides[..] == [Dim::ONE] && view.dtype == target.dtype;
-    (is_run(source) && is_run(target) && target.dtype != DType::Bool && typical(&count) >= LONG_COPY).then(|| {
+    (is_run(source) && is_run(target) && target.dtype != DType::Bool && may_miss_caches(&count)).then(|| {
         let [to, from] = [target, source].map(|view| k.array(view.buffer, view.dtype, &view.at.offset));
         let tasks = k.tasks();
         to.copy_from(from, tasks.start * MAP_CHUNK..(tasks.end * MAP_CHUNK).min(k.dim(&count)));
@@ -194,24 +206,19 @@ pub fn map<'k>(k: &'k Builder, stage: &Stage, lanes: usize, looks_far: bool) -> 
     }
     let results: Results<'k, '_> = &|stage, at, axis, lanes| Point::new(k, &[at], axis, lanes).evaluate(&stage.formula);
     across(k, &stage, rank, lanes, results).unwrap_or_else(|| {
-        if looks_far && rank > 1 && fills_vectors(&shape[rank - 1], lanes) {
-            return looking_ahead(k, &stage, lanes);
-        }
         // A gather takes as long for a few lanes as for all.
         let is_sparse = is_short(&shape[rank - 1]) && gathers(&stage.formula, rank - 1) > 0;
-        along_last(k, &stage, rank, MAP_CHUNK, if is_sparse { 1 } else { lanes }, results)
-    })
-}
-
-/// The CPU cannot foresee a lookup, so each vector fetches what its first lane will want some rows later.
-fn looking_ahead(k: &Builder, Stage { formula, target, .. }: &Stage, lanes: usize) -> Dim {
-    let last = formula.shape.len() - 1;
-    sweep(k, &formula.shape, MAP_CHUNK, lanes, |at, lanes| {
-        let mut later = at.to_vec();
-        later[last - 1] = (at[last - 1] + ROWS_AHEAD).min(k.dim(&formula.shape[last - 1]) - 1);
-        Point::scalar(k, &later).prefetch_lookups(formula);
-        let point = Point::new(k, &[at], last, lanes);
-        point.store(target, point.evaluate(formula));
+        let lanes = if is_sparse { 1 } else { lanes };
+        let fetching: Results<'k, '_> = &|stage, at, axis, lanes| {
+            if is_sparse {
+                let later = (rank - 2, k.int(SHORT_ROWS_AHEAD));
+                fetch(&Point::scalar(k, at), [&stage.target], later, axis);
+            }
+            fetch_lookups(&stage.formula, at, if is_sparse { SHORT_ROWS_AHEAD } else { ROWS_AHEAD });
+            results(stage, at, axis, lanes)
+        };
+        let fetches = looks_far && rank > 1 && (is_sparse || fills_vectors(&shape[rank - 1], lanes));
+        along_last(k, &stage, rank, MAP_CHUNK, lanes, if fetches { fetching } else { results })
     })
 }
 

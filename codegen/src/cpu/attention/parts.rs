@@ -15,6 +15,7 @@ use rulec_ir::Dim;
 
 use super::query::{FIRST_PEAK, Query, Scores, guarded, hull, overlap};
 use crate::Cpu;
+use crate::cpu::ahead::CACHE_LINE;
 use crate::cpu::product::row_starts;
 use crate::fuse::{Attention, Formula, Stage, View, div_ceil};
 use crate::kernel::{Array, Builder, Cache, Lanes, Point, Val, coordinates, decay, greater};
@@ -27,7 +28,6 @@ const PART_KEYS: usize = 128;
 const RUN_KEYS: usize = 16;
 /// The most vectors of sums in registers.
 const CHAINS: usize = 8;
-const CACHE_LINE: usize = 64;
 
 pub struct Parts<'a> {
     attention: &'a Attention,
