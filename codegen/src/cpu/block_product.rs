@@ -19,7 +19,7 @@ use rulec_ir::Dim;
 
 use super::product::fold_results;
 use crate::Cpu;
-use crate::fuse::{Blocks, Coding, Multiplier, PANEL, Product, Stage, Words, div_ceil};
+use crate::fuse::{Blocks, Coding, Formula, Multiplier, PANEL, Product, Stage, Words, div_ceil};
 use crate::kernel::{Array, Builder, Cache, Lanes, Point, Val, coordinates};
 
 const GROUP_PANELS: usize = 2;
@@ -168,8 +168,15 @@ impl<'k> Nest<'k, '_> {
         totals: &[Val<'k>],
     ) -> Vec<Val<'k>> {
         let (k, Blocks { coding, scales, shifts, .. }) = (self.k, self.blocks);
-        let by_column = |formula| {
+        let by_column = |formula: &Formula| {
             let point = |&[panel, lane]: &[Val<'k>; 2]| Point::in_row(&[panel, block], lane, Lanes::all(self.lanes));
+            // A single row waits for memory, and these are up to a fifth of what it reads.
+            for place in operands.vectors.iter().step_by(PANEL / self.lanes).filter(|_| operands.rows.len() == 1) {
+                for view in formula.loads() {
+                    let (point, next_group) = (point(place), k.dim(&view.at.strides[0]) * GROUP_PANELS);
+                    point.array(view).prefetch(point.index(&view.at) + next_group, Cache::Second);
+                }
+            }
             Vec::from_iter(operands.vectors.iter().map(|place| point(place).evaluate(formula)))
         };
         let (scales, shifts) = (by_column(scales), shifts.as_ref().map(by_column));
