@@ -152,6 +152,7 @@ fn is_worth(problem: &Problem, aim: Aim) -> bool {
     match aim {
         Aim::Edges => !problem.vocabulary.sizes(usize::MAX).is_empty(),
         Aim::Many => has_runs(problem.rule) || problem.has_parts(),
+        Aim::Modes => problem.has_open_settings(),
         _ => true,
     }
 }

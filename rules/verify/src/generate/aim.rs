@@ -20,6 +20,8 @@ pub enum Aim {
     Many,
     /// Some sizes are symbols, and others numbers.
     Symbols,
+    /// The strings that a pattern leaves to its `..` are given. They pick modes, which may override what it names.
+    Modes,
 }
 
 /// Past the positions of `u8` and `bf16`, of `f16`, and of `u16`.
@@ -28,7 +30,7 @@ const LONG: [usize; 3] = [300, 2100, 70_000];
 const MAX_COUNT: usize = 9;
 
 impl Aim {
-    pub const HARD: [Aim; 6] = [Aim::Deep, Aim::Edges, Aim::Factors, Aim::Long, Aim::Many, Aim::Symbols];
+    pub const HARD: [Aim; 7] = [Aim::Deep, Aim::Edges, Aim::Factors, Aim::Long, Aim::Many, Aim::Symbols, Aim::Modes];
 
     /// The most elements of an operand.
     pub fn most_elements(self) -> usize {
@@ -42,7 +44,7 @@ impl Aim {
     /// The sizes that it is after, with their weights. The simplest come first.
     pub fn sizes(self, vocabulary: &Vocabulary) -> Vec<(usize, u32)> {
         let sizes = match self {
-            Aim::Plain | Aim::Symbols => vec![],
+            Aim::Plain | Aim::Symbols | Aim::Modes => vec![],
             Aim::Deep => return vec![(2, 6), (3, 1)],
             Aim::Long => return LONG.into_iter().zip([5, 3, 3 * u32::from(vocabulary.has_short_integers())]).collect(),
             Aim::Factors => vec![6, 8, 9, 10, 12, 15, 18, 24],

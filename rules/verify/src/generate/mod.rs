@@ -255,6 +255,11 @@ impl<'a> Problem<'a> {
         })
     }
 
+    /// Whether a pattern has a `..`.
+    pub fn has_open_settings(&self) -> bool {
+        self.patterns().any(|pattern| matches!(pattern, Pattern::Op(op) if op.rest.is_some()))
+    }
+
     /// Each `~c` of the patterns, with one unit of its last digit.
     pub fn near_numbers(&self) -> Vec<(f64, f64)> {
         let near = |pattern: &Pattern| match pattern {

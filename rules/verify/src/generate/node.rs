@@ -11,7 +11,7 @@ use rulec_ir::{Attr, Attrs, DType, Name, Node, NodeId, Tensor, Type, Value};
 use super::call::Call;
 use super::family::{Declared, Family};
 use super::want::Want;
-use super::{BOUND, Bound, Generator, LimitKind};
+use super::{Aim, BOUND, Bound, Generator, LimitKind};
 use crate::general::is_pointwise;
 
 /// How many times more elements a result may have than an operand. Larger ones would only slow the search down.
@@ -253,7 +253,8 @@ impl<'a> Generator<'a> {
                 || splits && param.by_value
                 || call.is(Family::Contracting) && Kind::of(param) == Kind::Ints
                 || matches!(meta, Some(Meta::List(..)));
-            if needed || this.choices.flag("given", if meta.is_some() { 85 } else { 30 }) {
+            let is_aimed_at = this.walk.aim == Aim::Modes && Kind::of(param) == Kind::Str;
+            if needed || is_aimed_at || this.choices.flag("given", if meta.is_some() { 85 } else { 30 }) {
                 let value = this.setting(call, param, meta.unwrap_or(&Meta::Any), want)?;
                 call.settings.set(name, value);
                 call.given.extend((!needed).then_some(name));
