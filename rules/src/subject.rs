@@ -5,8 +5,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use rulec_dsl::{Instance, Usage};
-use rulec_ir::{Attr, Info, Name, Region, Tensor};
+use rulec_dsl::{Form, Instance, Library, Need, Usage};
+use rulec_ir::{Attr, Graph, Info, Name, Region, Tensor, Value};
 
 /// A node, seen from one of its results.
 #[derive(Clone, Debug)]
@@ -19,6 +19,31 @@ pub struct Definition<Id> {
     /// Which of the results was asked about.
     pub index: usize,
     pub instance: Arc<Instance>,
+}
+
+impl Definition<Value> {
+    /// The node of `value`, which has this instance.
+    pub fn new(graph: &Graph, value: Value, instance: Arc<Instance>) -> Self {
+        let (node, results) = (&graph[value.node], graph.results(value.node));
+        let (operands, captures) = (node.operands.clone(), node.captures.clone());
+        Definition { op: node.op, operands, captures, results, index: value.index as usize, instance }
+    }
+
+    fn typed(library: &Library, graph: &Graph, value: Value, wanted: &dyn Fn(Name) -> bool) -> Option<Self> {
+        let node = Some(&graph[value.node]).filter(|node| !node.is_leaf() && wanted(node.op))?;
+        Some(Definition::new(graph, value, library.instance_of(graph, node).ok()?))
+    }
+
+    /// [`Subject::definitions`] in a plain graph.
+    pub fn unblocked(library: &Library, graph: &Graph, value: Value, wanted: &dyn Fn(Name) -> bool) -> Option<Self> {
+        Self::typed(library, graph, value, wanted).filter(|node| !node.instance.is_blocked())
+    }
+
+    /// [`Subject::blocked`] in a plain graph.
+    pub fn blocked(library: &Library, graph: &Graph, value: Value, wanted: &dyn Fn(Name) -> bool) -> Option<Self> {
+        let found = Self::typed(library, graph, value, wanted).filter(|_| graph[value.node].attrs.is_empty());
+        found.filter(|node| matches!(node.instance.form, Form::Blocked(Need::Values(_))))
+    }
 }
 
 impl<Id: Copy> Definition<Id> {
@@ -53,6 +78,12 @@ pub trait Subject {
     /// Leaves and nodes whose instance is blocked are never among them.
     fn definitions(&self, id: Self::Id, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Self::Id>>;
 
+    /// The node that computes `id`, if it is blocked on the elements of an operand. It has no attributes, since its
+    /// instance could not show them to a pattern.
+    fn blocked(&self, _id: Self::Id, _wanted: &dyn Fn(Name) -> bool) -> Option<Definition<Self::Id>> {
+        None
+    }
+
     /// An op that computes `id`, for messages.
     fn op(&self, _id: Self::Id) -> Option<Name> {
         None
@@ -80,6 +111,11 @@ pub trait Subject {
 
     /// Whether it will be typed again after a patch that [asks for that](crate::Patch::retypes).
     fn may_retype(&self) -> bool {
+        false
+    }
+
+    /// Whether it is a sample of graphs in which only a run knows the shapes, so that these stop no `retyping` rule.
+    fn stands_for_unknown_shapes(&self) -> bool {
         false
     }
 

@@ -59,7 +59,7 @@ impl Pass {
         Pass { name: "lower".into(), action: Action::Builtin(LOWER), file: None }
     }
 
-    fn rules(&self) -> &[Arc<Rule>] {
+    pub fn rules(&self) -> &[Arc<Rule>] {
         if let Action::Rules(_, rules) = &self.action { rules } else { &[] }
     }
 

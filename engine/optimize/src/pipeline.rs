@@ -25,29 +25,32 @@ pub fn optimize(
     let passes = resolver.pipeline(purpose)?;
     let sizes = Sizes::new(&graph, &options.typical)?;
     let mut log = Log { budget: options.budget, drawn: options.drawn.clone(), ..Log::default() };
+    let read = resolver.while_reading()?;
+    let all = || read.iter().chain(&passes);
     if let Some(key) = options.watched {
         let runs: Vec<_> = passes.iter().filter_map(|pass| pass.running(key)).collect();
-        let Some(&(_, rule)) = runs.first() else {
-            return Err(PassError::IdleRule { rule: key.name, why: why_idle(&resolver, key, &passes, &log) });
-        };
-        log.watch = Some(Watch::new(rule.clone(), runs.len()));
+        if all().all(|pass| pass.running(key).is_none()) {
+            return Err(PassError::IdleRule { rule: key.name, why: why_idle(&resolver, key, all(), &log) });
+        }
+        log.watch = runs.first().map(|&(_, rule)| Watch::new(rule.clone(), runs.len()));
     }
     let setting = Setting::new(library, purpose, &sizes, options.referee.as_deref());
     let (graph, mut report) = run_passes(setting, graph, &passes, &mut log, observe)?;
+    options.reading.add_to(&mut report, options.watched.map(|key| key.name));
     let fired = report.fired();
     for key in resolver.user_rules().filter(|key| !resolver.is_disabled(*key)) {
         if fired.iter().all(|(rule, _)| *rule != key.name) {
-            let why = why_idle(&resolver, key, &passes, &log);
+            let why = why_idle(&resolver, key, all(), &log);
             report.warnings.push(format!("the rule `{}` never fired: {why}", key.name));
         }
     }
     Ok((graph, report))
 }
 
-fn why_idle(resolver: &Resolver, key: ItemKey, passes: &[Pass], log: &Log) -> String {
+fn why_idle<'a>(resolver: &Resolver, key: ItemKey, mut passes: impl Iterator<Item = &'a Pass>, log: &Log) -> String {
     let library = resolver.library;
     let allowed = resolver.options.numerics;
-    let driver = passes.iter().find_map(|pass| pass.running(key)).map(|(driver, _)| driver);
+    let driver = passes.find_map(|pass| pass.running(key)).map(|(driver, _)| driver);
     let see = format!("(see `rulec explain MODEL --rule {}`)", key.name);
     match (library.rule(key).map(|rule| rule.item.numerics), driver, log.misses.get(&key.name)) {
         _ if resolver.is_disabled(key) => "it is disabled".into(),
@@ -93,7 +96,7 @@ pub fn run_passes(
     let sightings = log.watch.take().map(Watch::finish).unwrap_or_default();
     let warnings = log.remarks.drain(..).collect();
     let (steps, drawings) = (std::mem::take(&mut log.steps), std::mem::take(&mut log.drawings));
-    Ok((graph, Report { passes: reports, warnings, steps, sightings, drawings }))
+    Ok((graph, Report { passes: reports, warnings, steps, sightings, drawings, ..Report::default() }))
 }
 
 fn objective(library: &Library, pass: &Pass, written: ast::Objective) -> Result<Objective> {

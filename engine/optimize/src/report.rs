@@ -40,6 +40,8 @@ impl fmt::Display for PassReport {
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
+    /// A rule for each firing in [`crate::Options::reading`].
+    pub fired_while_reading: Vec<Name>,
     pub passes: Vec<PassReport>,
     /// The rules' remarks, and the user's rules that never fired.
     pub warnings: Vec<String>,
@@ -55,8 +57,9 @@ impl Report {
     /// How often each rule fired in all passes, in the order of first firing.
     pub fn fired(&self) -> Vec<(Name, usize)> {
         let mut counts: IndexMap<Name, usize> = IndexMap::new();
-        for (rule, count) in self.passes.iter().flat_map(|pass| &pass.fired) {
-            *counts.entry(*rule).or_default() += count;
+        let read = self.fired_while_reading.iter().map(|&rule| (rule, 1));
+        for (rule, count) in read.chain(self.passes.iter().flat_map(|pass| pass.fired.iter().copied())) {
+            *counts.entry(rule).or_default() += count;
         }
         counts.into_iter().collect()
     }

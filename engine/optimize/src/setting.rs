@@ -8,6 +8,7 @@ use rulec_ir::{Facts, Rates};
 use rulec_rules::{Context, Expressible, Referee};
 
 use crate::lower::HasKernel;
+use crate::reading::Reading;
 use crate::search::cost::{CostModel, Objective};
 use crate::search::sizes::Sizes;
 
@@ -28,6 +29,8 @@ pub struct Options {
     pub watched: Option<ItemKey>,
     /// The name of the node whose segments to report [`crate::Report::drawings`] of.
     pub drawn: Option<Arc<str>>,
+    /// What rules did while the model was read, which the report starts with.
+    pub reading: Reading,
     /// Sees each match before it is applied, and may stop the pipeline.
     pub referee: Option<Arc<dyn Referee>>,
 }

@@ -10,7 +10,7 @@ use rulec_optimize::{Purpose, has_variables};
 use rulec_session::with_deep_stack;
 
 use crate::cache::Held;
-use crate::passes::Passes;
+use crate::passes::{Passes, read_with_rules};
 use crate::{Error, Options, Report, Target};
 
 const OPSET_WITH_LAYER_NORM: u32 = 17;
@@ -97,10 +97,10 @@ impl Model {
         let warnings = if options.no_verify || options.are_rules_tested { vec![] } else { options.test_rules()? };
         let Options { rules, dims, signature, feeds, fetches, initializer, restore, .. } = options.clone();
         let reading = ReadOptions { purpose, rules, dims, signature, feeds, fetches, initializer, restore };
-        let Loaded { library, user_files, graph, envelope, unverified, requires_facts } =
-            with_deep_stack(|| rulec_formats::read(source, &reading, &files))?;
+        let (loaded, reading) = with_deep_stack(|| read_with_rules(source, &reading, options, &files))?;
+        let Loaded { library, user_files, graph, envelope, unverified, requires_facts } = loaded;
         let typical = rulec_formats::with_namesakes(&graph, &options.typical);
-        let passes = Passes { options: Options { typical, ..options.clone() }, user_files };
+        let passes = Passes { options: Options { typical, ..options.clone() }, user_files, reading };
         Ok(Model { library, graph, envelope, passes, requires_facts, unverified, files, held: None, warnings })
     }
 

@@ -1,11 +1,12 @@
 //! The choice of rules and passes.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use rulec_dsl::{File, Library};
-use rulec_formats::while_parsing_rules;
-use rulec_ir::Graph;
-use rulec_optimize::{PassReport, ProgramPasses, Purpose};
+use rulec_formats::{Files, Loaded, ReadOptions, Replacement, Source, while_parsing_rules};
+use rulec_ir::{Graph, OpError};
+use rulec_optimize::{PassReport, ProgramPasses, Purpose, Reading};
 use rulec_session::with_deep_stack;
 use rulec_verify::InPlace;
 
@@ -17,9 +18,34 @@ use crate::{Error, Options, Report};
 pub struct Passes {
     pub options: Options,
     pub user_files: Vec<File>,
+    pub reading: Reading,
+}
+
+/// Reads a model, and applies the pass `while_reading` on the way.
+pub fn read_with_rules(
+    source: Source,
+    how: &ReadOptions,
+    options: &Options,
+    files: &Files,
+) -> Result<(Loaded, Reading), rulec_formats::Error> {
+    let reading = RefCell::new(Reading::default());
+    let rewriter = |library: &Library, user_files: &[File], graph: &Graph, node| {
+        let choices = Passes::new(options.clone(), user_files.to_vec()).choices();
+        match reading.borrow_mut().rewrite(library, &choices, graph, node) {
+            Ok(patch) => {
+                Ok(patch.map(|patch| Replacement { rule: patch.rule, graph: patch.graph, inputs: patch.inputs }))
+            }
+            Err(error) => Err(OpError::Invalid(error.to_string())),
+        }
+    };
+    Ok((rulec_formats::read(source, how, &rewriter, files)?, reading.into_inner()))
 }
 
 impl Passes {
+    pub fn new(options: Options, user_files: Vec<File>) -> Passes {
+        Passes { options, user_files, reading: Reading::default() }
+    }
+
     pub fn choices(&self) -> rulec_optimize::Options {
         self.refereed_by(Arc::default())
     }
@@ -37,6 +63,7 @@ impl Passes {
             disabled: self.options.disabled.clone(),
             user_files: self.user_files.clone(),
             typical: self.options.typical.clone(),
+            reading: self.reading.clone(),
             ..Default::default()
         }
     }

@@ -45,7 +45,7 @@ impl Model {
             (self.graph.clone(), Report { ops_before: count_ops(&self.graph), ..Report::default() })
         } else {
             let options = Options { pipeline: Some(SETTLING.into()), dump: None, ..chosen.clone() };
-            Passes { options, user_files: vec![] }.run(library, self.graph.clone(), Purpose::Cpu(Rates::NOTIONAL))?
+            Passes::new(options, vec![]).run(library, self.graph.clone(), Purpose::Cpu(Rates::NOTIONAL))?
         };
         Ok((separate(library, &graph)?, settled))
     }

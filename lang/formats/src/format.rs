@@ -10,8 +10,8 @@ use rulec_ir::{Graph, MAX_DIM, Node, refuse};
 use crate::dims::fix_dims;
 use crate::text::while_parsing_rules;
 use crate::{
-    Envelope, Error, Files, ReadOptions, Result, Rules, Unverified, onnx, safetensors, stablehlo, tensorflow, text,
-    write_whole,
+    Envelope, Error, Files, ReadOptions, Result, Rewriter, Rules, Unverified, onnx, safetensors, stablehlo, tensorflow,
+    text, write_whole,
 };
 
 /// A kind of model file that can be written.
@@ -78,7 +78,7 @@ pub struct Loaded {
 }
 
 /// Reads a model and the user's rule files, all through `files`.
-pub fn read(source: Source, options: &ReadOptions, files: &Files) -> Result<Loaded> {
+pub fn read(source: Source, options: &ReadOptions, rewriter: Rewriter, files: &Files) -> Result<Loaded> {
     let (path, bytes) = match &source {
         Source::Path(path) => (path.as_path(), None),
         Source::Onnx(bytes) => (Path::new("<model>"), Some(bytes.clone())),
@@ -90,7 +90,7 @@ pub fn read(source: Source, options: &ReadOptions, files: &Files) -> Result<Load
     let format = Format::of(path).unwrap_or(Format::Onnx);
     let mut rules = Rules::standard()?;
     rules.files = files.clone();
-    let user_files = options.rules.iter().filter_map(|path| rules.add(path)).unique().collect();
+    let user_files: Vec<File> = options.rules.iter().filter_map(|path| rules.add(path)).unique().collect();
     let graph_text = (format == Format::Graph).then(|| rules.add(path)).flatten();
     Error::unless_empty(rules.mistakes())?;
 
@@ -103,7 +103,7 @@ pub fn read(source: Source, options: &ReadOptions, files: &Files) -> Result<Load
     } else if bytes.is_none() && tensorflow::is_model(path) {
         (graph, unverified) = tensorflow::read(&library, files, path, options)?;
     } else if format == Format::StableHlo {
-        (graph, requires_facts) = (stablehlo::read(&library, files, path)?, true);
+        (graph, requires_facts) = (stablehlo::read(&library, &user_files, rewriter, files, path)?, true);
     } else {
         let import = || {
             let model = bytes.map_or_else(|| onnx::read_through(files, path), onnx::from_bytes)?;

@@ -1,12 +1,13 @@
 //! Files to typed graphs, and back. It knows no pass, and no op's meaning.
 //!
 //! ```
-//! use rulec_formats::{Files, Loaded, ReadOptions, read, write};
+//! use rulec_formats::{Files, Loaded, NO_REWRITES, ReadOptions, read, write};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # let [text, onnx] = ["m.graph", "m.onnx"].map(|name| folder.path().join(name));
 //! std::fs::write(&text, "use onnx\ngraph(x: f32[N]) { Relu(x) }")?;
-//! let Loaded { library, graph, envelope, .. } = read(text.into(), &ReadOptions::default(), &Files::default())?;
+//! let Loaded { library, graph, envelope, .. } =
+//!     read(text.into(), &ReadOptions::default(), NO_REWRITES, &Files::default())?;
 //! write(&library, &graph, &envelope, &onnx)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -31,7 +32,7 @@ pub use error::{Error, Mistake, Place, Result, plain};
 pub use file::{DRAFT_PREFIX, Files, Fill, Unfinished, discard_unfinished, write_together, write_whole};
 pub use format::{Format, Loaded, Source, read, to_onnx, write};
 pub use onnx::{Dimension, Envelope};
-pub use options::{ReadOptions, Use};
+pub use options::{NO_REWRITES, ReadOptions, Replacement, Rewriter, Use};
 pub use tensorflow::Unverified;
 pub use tensors::{npy, safetensors, with_clean_bools};
 pub use text::{Rules, Sidecar, expand_folders, mistakes_in, read_text, while_parsing_rules};

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use rulec_dsl::{File, Library};
+use rulec_ir::{Graph, Name, NodeId, OpError, Value};
+
 /// What is to become of a model, which decides what typing it may take for granted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Use {
@@ -33,4 +36,18 @@ impl ReadOptions {
     pub(crate) fn assuming(&self) -> bool {
         !matches!(self.purpose, Use::Saving | Use::Fusing)
     }
+}
+
+/// Applies rules to a StableHLO node that has no shape, as soon as it is read. It is given the user's rule files.
+pub type Rewriter<'a> = &'a dyn Fn(&Library, &[File], &Graph, NodeId) -> Result<Option<Replacement>, OpError>;
+
+/// Leaves every node as it is written.
+pub const NO_REWRITES: Rewriter = &|_, _, _, _| Ok(None);
+
+/// What a rule puts in the place of a node.
+pub struct Replacement {
+    pub rule: Name,
+    pub graph: Graph,
+    /// What each input of the graph stands for.
+    pub inputs: Vec<Value>,
 }

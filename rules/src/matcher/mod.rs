@@ -317,10 +317,14 @@ impl<'a, S: Subject> Matcher<'a, S> {
 
     fn op(&mut self, pattern: &'a OpPattern, id: S::Id, next: Next<'_, 'a, S>) -> bool {
         let library = self.context.library;
-        let nodes = self.subject.definitions(id, &|op| match &pattern.ops {
+        let wanted = |op: Name| match &pattern.ops {
             Ops::Listed(ops) => ops.contains(&op),
             Ops::WithTrait(name) => library.op_is(op, *name),
-        });
+        };
+        let mut nodes = self.subject.definitions(id, &wanted);
+        if nodes.is_empty() && self.rule.may_retype() && self.subject.may_retype() {
+            nodes.extend(self.subject.blocked(id, &wanted));
+        }
         if nodes.is_empty() {
             let subject = self.subject;
             return self.miss(pattern.site, || Reason::Op(subject.op(id)));
@@ -347,9 +351,9 @@ impl<'a, S: Subject> Matcher<'a, S> {
         if !self.settings(pattern, declared, node) {
             return false;
         }
-        // An operand taken by value that the pattern does not list has been judged as a setting.
-        let listed =
-            |position: usize| pattern.lists(position) || declared.operand_at(position).is_none_or(|p| !p.by_value);
+        // An operand taken by value that the pattern does not list has been judged as a setting, if its value is known.
+        let is_setting = |position: usize| declared.operand_at(position).is_some_and(|param| param.by_value);
+        let listed = |position: usize| pattern.lists(position) || !is_setting(position) || node.instance.is_blocked();
         let operands: Vec<_> =
             node.operands.iter().enumerate().map(|(position, id)| id.filter(|_| listed(position))).collect();
         if self.operands(&pattern.operands, &operands, pattern.site, next) {

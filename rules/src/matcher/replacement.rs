@@ -228,9 +228,13 @@ impl<'a, S: Subject> Matcher<'a, S> {
 
     fn may_retype(&self, graph: &Graph, roots: &[S::Id]) -> bool {
         let mut pairs = roots.iter().zip(graph.output_values());
+        let fits = |from: &Type, to: &Type| match self.subject.stands_for_unknown_shapes() {
+            true => from.dtype() == to.dtype(),
+            false => may_be_one(from, to, &graph.facts),
+        };
         self.rule.may_retype()
             && self.subject.may_retype()
-            && pairs.all(|(&root, output)| may_be_one(&self.subject.info(root).ty, &graph[output].ty, &graph.facts))
+            && pairs.all(|(&root, output)| fits(&self.subject.info(root).ty, &graph[output].ty))
     }
 
     /// Folds the small constants, and makes the checks that are left.

@@ -112,17 +112,19 @@ impl Subject for Drafted<'_> {
     }
 
     fn definitions(&self, value: Value, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Value>> {
-        let node = &self.graph[value.node];
-        let instance = (!node.is_leaf() && wanted(node.op)).then(|| self.library.instance_of(self.graph, node));
-        let definition = |instance| Definition {
-            op: node.op,
-            operands: node.operands.clone(),
-            captures: node.captures.clone(),
-            results: self.graph.results(value.node),
-            index: value.index as usize,
-            instance,
-        };
-        instance.into_iter().flatten().filter(|instance| !instance.is_blocked()).map(definition).collect()
+        Definition::unblocked(self.library, self.graph, value, wanted).into_iter().collect()
+    }
+
+    fn blocked(&self, value: Value, wanted: &dyn Fn(Name) -> bool) -> Option<Definition<Value>> {
+        Definition::blocked(self.library, self.graph, value, wanted)
+    }
+
+    fn may_retype(&self) -> bool {
+        true
+    }
+
+    fn stands_for_unknown_shapes(&self) -> bool {
+        true
     }
 
     fn users(&self, value: Value) -> Vec<Value> {

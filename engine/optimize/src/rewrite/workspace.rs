@@ -177,16 +177,12 @@ impl Subject for Workspace<'_> {
     }
 
     fn definitions(&self, value: Value, wanted: &dyn Fn(Name) -> bool) -> Vec<Definition<Value>> {
-        let node = &self.graph[value.node];
-        let definition = |instance: &Arc<Instance>| Definition {
-            op: node.op,
-            operands: node.operands.clone(),
-            captures: node.captures.clone(),
-            results: self.graph.results(value.node),
-            index: value.index as usize,
-            instance: instance.clone(),
-        };
-        wanted(node.op).then(|| self.instance(value.node)).flatten().map(definition).into_iter().collect()
+        let instance = wanted(self.graph[value.node].op).then(|| self.instance(value.node)).flatten();
+        instance.map(|instance| Definition::new(&self.graph, value, instance.clone())).into_iter().collect()
+    }
+
+    fn blocked(&self, value: Value, wanted: &dyn Fn(Name) -> bool) -> Option<Definition<Value>> {
+        Definition::blocked(self.library, &self.graph, value, wanted)
     }
 
     fn op(&self, value: Value) -> Option<Name> {

@@ -15,7 +15,7 @@ use std::path::Path;
 use rulec_dsl::Library;
 use rulec_ir::Graph;
 
-use crate::{Error, Files, Result};
+use crate::{Error, Files, Result, Rewriter};
 
 pub use export::export;
 pub use import::import;
@@ -26,12 +26,19 @@ const BYTECODE: &[u8] = b"ML\xefR";
 /// The text holds the weights, at two digits to a byte.
 const MAX_BYTES: u64 = 16 << 30;
 
-pub(crate) fn read(library: &Library, files: &Files, path: &Path) -> Result<Graph> {
+pub(crate) fn read(
+    library: &Library,
+    user_files: &[rulec_dsl::File],
+    rewriter: Rewriter,
+    files: &Files,
+    path: &Path,
+) -> Result<Graph> {
     if is_bytecode(path) {
         let advice = "this is MLIR bytecode; write the module as text, as `as_text()` does in JAX";
         return Err(Error::Unsupported(advice.into()).in_file(path));
     }
-    import(library, &files.text(path, MAX_BYTES)?).map_err(|error| error.in_file(path))
+    let rewrite = |graph: &Graph, node| rewriter(library, user_files, graph, node);
+    import::import_rewriting(library, &files.text(path, MAX_BYTES)?, &rewrite).map_err(|error| error.in_file(path))
 }
 
 /// A pipe is not looked into, as it can be read only once.

@@ -16,31 +16,42 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Result;
 use crate::stablehlo::fault::{Fault, fault};
 use crate::stablehlo::syntax::{self, Attribute, Block, Function, Module, Operation, Ty};
-use scope::{Importer, Item, Level};
+use scope::{Importer, Item, Level, Rewrite};
 
 /// How deep calls and regions may lie within each other.
 const MAX_DEPTH: usize = 64;
 /// A few small functions that call each other can expand to billions of operations.
 const MAX_INLINED: usize = 1_000_000;
 
-/// Types the module's entry function. The graph means nothing where its facts fail.
+/// Types the module's entry function, and applies no rule. The graph means nothing where its facts fail.
 pub fn import(library: &Library, text: &str) -> Result<Graph> {
+    import_rewriting(library, text, &|_, _| Ok(None))
+}
+
+pub(super) fn import_rewriting(library: &Library, text: &str, rewrite: Rewrite) -> Result<Graph> {
     let read = || {
         let module = syntax::parse(text)?;
-        let mut first = Importer::new(library, &module, text, FxHashMap::default());
+        let mut first = Importer::new(library, rewrite, &module, text, FxHashMap::default());
         let graph = first.main()?;
         // Only the module's assertions say which unknown sizes are one, and what it calls them.
         let sizes = first.named_sizes(&graph);
-        if sizes.is_empty() { Ok(graph) } else { Importer::new(library, &module, text, sizes).main() }
+        if sizes.is_empty() { Ok(graph) } else { Importer::new(library, rewrite, &module, text, sizes).main() }
     };
     read().map_err(|fault: Fault| fault.locate(text))
 }
 
 impl<'m> Importer<'m> {
-    fn new(library: &'m Library, module: &'m Module, text: &str, input_sizes: FxHashMap<Symbol, Dim>) -> Importer<'m> {
+    fn new(
+        library: &'m Library,
+        rewrite: Rewrite<'m>,
+        module: &'m Module,
+        text: &str,
+        input_sizes: FxHashMap<Symbol, Dim>,
+    ) -> Importer<'m> {
         let lines: Vec<usize> = text.match_indices('\n').map(|(at, _)| at + 1).collect();
         Importer {
             library,
+            rewrite,
             module,
             operations_left: MAX_INLINED + lines.len(),
             lines,

@@ -3,14 +3,14 @@
 use itertools::Itertools;
 use rulec_dsl::Kind;
 use rulec_dsl::ast::OpItem;
-use rulec_ir::{Attr, Graph, Name, Node, Type, Value};
+use rulec_ir::{Attr, Graph, Name, Node, Origin, Type, Value};
 
 use super::attribute;
 use super::elements::complex_form;
 use super::scope::{Draft, Importer, Item};
 use crate::stablehlo::fault::{Fault, fault};
 use crate::stablehlo::syntax::{Attribute, Operation, Ty};
-use crate::{Error, Result};
+use crate::{Error, Replacement, Result};
 
 /// A custom call is an op of its own for each target, so that a rule file can declare it.
 pub fn library_name(operation: &Operation) -> Name {
@@ -31,10 +31,6 @@ impl<'m> Importer<'m> {
         let has_complex_form = types.any(Ty::is_complex) && self.library.op(complex_form(name)).is_some();
         if self.library.op(name).is_none() && !has_complex_form {
             return self.unknown(operation, &operands);
-        }
-        if let Some(window) = self.as_window(operation, &operands) {
-            let values = self.add(window, Some(operation), operation.at)?;
-            return Ok(self.items(&operation.result_types, &values));
         }
         let sizes = self.computed_sizes(operation, &operands);
         let mut results = self.on_any_elements(operation, name, operands)?;
@@ -134,10 +130,29 @@ impl<'m> Importer<'m> {
         let node = self.node(draft, source);
         let (op, types) =
             (node.op, node.operands.iter().flatten().map(|&value| self.graph()[value].ty.clone()).collect_vec());
-        self.level().builder.expand(node, &opens).map_err(|failure| {
+        let about = |error: Error| {
             let on = if types.is_empty() { "" } else { " on " };
-            Fault(at, Error::from(failure).about(format!("`{op}`{on}{}", types.iter().format(", "))))
-        })
+            Fault(at, error.about(format!("`{op}`{on}{}", types.iter().format(", "))))
+        };
+        let values = self.level().builder.expand(node, &opens).map_err(|failure| about(failure.into()))?;
+        self.with_shape(values).map_err(about)
+    }
+
+    /// Lets rules replace a lone result that has no shape. Its node is left to be pruned.
+    fn with_shape(&mut self, values: Vec<Value>) -> Result<Vec<Value>> {
+        let graph = self.graph();
+        let [value] = values[..] else { return Ok(values) };
+        let old = &graph[value.node];
+        if graph[value].ty.as_tensor().is_some() || old.results.len() > 1 || old.effect {
+            return Ok(values);
+        }
+        let Some(Replacement { rule, graph: new, inputs }) = (self.rewrite)(graph, value.node)? else {
+            return Ok(values);
+        };
+        let (name, op) = (old.source_name().cloned(), Some(old.source_op()));
+        let origin = Origin { name, op, rule: Some(rule), ..Origin::default() };
+        let traced = |node: Node| if node.is_leaf() { node } else { Node { origin: origin.clone(), ..node } };
+        Ok(self.level().builder.inline_with(&new, &inputs, |builder, node| builder.expand(traced(node), &opens))?)
     }
 }
 

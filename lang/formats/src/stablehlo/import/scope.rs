@@ -2,12 +2,15 @@
 
 use itertools::Itertools;
 use rulec_dsl::{Builder, Library};
-use rulec_ir::{Attrs, Dim, Fact, Graph, Info, Name, Region, Symbol, Tensor, Value};
+use rulec_ir::{Attrs, Dim, Fact, Graph, Info, Name, NodeId, OpError, Region, Symbol, Tensor, Value};
 use rustc_hash::FxHashMap;
 
-use crate::Result;
 use crate::stablehlo::fault::{Fault, fault};
 use crate::stablehlo::syntax::{Module, Operation, Ty, Use};
+use crate::{Replacement, Result};
+
+/// A [`crate::Rewriter`] that has its rules.
+pub type Rewrite<'a> = &'a dyn Fn(&Graph, NodeId) -> Result<Option<Replacement>, OpError>;
 
 /// A value of the graph at one level.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,6 +81,7 @@ impl Draft {
 
 pub struct Importer<'m> {
     pub library: &'m Library,
+    pub rewrite: Rewrite<'m>,
     pub module: &'m Module<'m>,
     /// Where each line after the first starts.
     pub lines: Vec<usize>,

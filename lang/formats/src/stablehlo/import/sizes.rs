@@ -72,22 +72,6 @@ impl<'m> Importer<'m> {
         (elements.len() == count && elements.iter().all(is_modest)).then_some(Sizes { elements, claim })
     }
 
-    /// A `real_dynamic_slice` whose limits are its starts plus known sizes has a known shape, wherever it starts.
-    /// This is typing and cannot wait for a rule: the ops after it, and a loop that carries it, need that shape.
-    pub(super) fn as_window(&mut self, operation: &Operation, operands: &[Item]) -> Option<Draft> {
-        let ("stablehlo.real_dynamic_slice", [x, starts, limits, strides]) = (operation.name.as_str(), operands) else {
-            return None;
-        };
-        let is_plain = x.ty.quantization().is_none() && self.sizes_of(strides)?.iter().all(|step| *step == Dim::ONE);
-        if !is_plain || self.sizes_of(starts).is_some() {
-            return None;
-        }
-        let [x, starts, limits] = self.values([x, starts, limits])[..] else { return None };
-        let sum = Some(&self.graph()[limits.node]).filter(|node| node.op == "onnx.Add")?;
-        let sizes = sum.reads().filter(|&term| term != starts).exactly_one().ok()?;
-        self.graph()[sizes].dims().map(|_| Draft::new("stablehlo.dynamic_window", vec![x, starts, sizes]))
-    }
-
     /// What JAX asserts of the inputs' sizes becomes a fact, which each run checks.
     pub(super) fn assert_sizes(&mut self, operation: &'m Operation, operands: &[Item]) -> Result<Vec<Item>, Fault> {
         let Some(condition) = operands.first() else { fault!(operation.at, "an assertion needs a condition") };
