@@ -157,7 +157,7 @@ impl Model {
         if let Some(joined) =
             (format == Format::StableHlo).then(|| rulec_formats::join_namesakes(&self.graph)).flatten()
         {
-            let is_given = |symbol: Symbol| rulec_formats::given_symbol(symbol) == symbol;
+            let is_given = |symbol: Symbol| symbol.given() == symbol;
             self.passes.options.typical.retain(|(name, _)| is_given(Symbol::Named(name.as_str().into())));
             self.graph = joined;
         }

@@ -49,24 +49,11 @@ pub fn namesake(name: &str, number: usize) -> String {
     format!("{name}@{number}")
 }
 
-/// What the model calls the axis that has this symbol.
-pub fn given_symbol(symbol: Symbol) -> Symbol {
-    match symbol {
-        Symbol::Named(name)
-            if let Some((given, number)) = name.as_str().rsplit_once('@')
-                && number.parse::<usize>().is_ok() =>
-        {
-            Symbol::Named(given.into())
-        }
-        other => other,
-    }
-}
-
 /// The graph with all the axes of one name equal. `None` if they are already, or if its ops need some to differ.
 pub fn join_namesakes(graph: &Graph) -> Option<Graph> {
-    let given = |atom: &Atom| if let Atom::Symbol(symbol) = atom { Some(given_symbol(*symbol).into()) } else { None };
+    let given = |atom: &Atom| if let Atom::Symbol(symbol) = atom { Some(symbol.given().into()) } else { None };
     let join = |dim: &Dim| dim.substitute(&given);
-    input_symbols(graph).into_iter().find(|symbol| given_symbol(*symbol) != *symbol)?;
+    input_symbols(graph).into_iter().find(|symbol| symbol.given() != *symbol)?;
     let mut facts = Facts::default();
     graph.facts.iter().try_for_each(|fact| facts.assume(&fact.map_dims(&join))).ok()?;
     let joined = graph.map_dims(&|dim| facts.simplify(&join(dim)));
@@ -76,7 +63,7 @@ pub fn join_namesakes(graph: &Graph) -> Option<Graph> {
 /// These sizes, each also for the later axes of its name.
 pub fn with_namesakes(graph: &Graph, sizes: &[(String, usize)]) -> Vec<(String, usize)> {
     let later = input_symbols(graph).into_iter().filter_map(|symbol| {
-        let (Symbol::Named(own), Symbol::Named(given)) = (symbol, given_symbol(symbol)) else { return None };
+        let (Symbol::Named(own), Symbol::Named(given)) = (symbol, symbol.given()) else { return None };
         let (_, size) = sizes.iter().rfind(|(name, _)| own != given && given == **name)?;
         Some((own.to_string(), *size))
     });

@@ -27,7 +27,7 @@ pub mod tensorflow;
 mod tensors;
 mod text;
 
-pub use dims::{given_symbol, input_symbols, join_namesakes, with_namesakes};
+pub use dims::{input_symbols, join_namesakes, with_namesakes};
 pub use error::{Error, Mistake, Place, Result, plain};
 pub use file::{DRAFT_PREFIX, Files, Fill, Unfinished, discard_unfinished, write_together, write_whole};
 pub use format::{Format, Loaded, Source, read, to_onnx, write};

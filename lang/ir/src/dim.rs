@@ -32,6 +32,21 @@ pub enum Symbol {
     Fresh(u32),
 }
 
+impl Symbol {
+    /// What the model calls the axis that has this symbol. Its later axes of one name are `batch@2`, `batch@3` and so on.
+    pub fn given(self) -> Symbol {
+        match self {
+            Symbol::Named(name)
+                if let Some((given, number)) = name.as_str().rsplit_once('@')
+                    && number.parse::<usize>().is_ok() =>
+            {
+                Symbol::Named(given.into())
+            }
+            other => other,
+        }
+    }
+}
+
 /// The value of each symbol in one run.
 pub type Bindings = BTreeMap<Symbol, i64>;
 

@@ -2,18 +2,23 @@
 
 use rulec_dsl::{TYPICAL_SIZE, typical};
 use rulec_ir::{Atom, Bindings, Dim, Graph, Info, Symbol};
+use rustc_hash::FxHashSet;
 
 use crate::error::{PassError, Result};
 
 pub struct Sizes(Bindings);
 
 impl Sizes {
-    /// An input's first axis is a batch of 1, unless `given` says otherwise.
+    /// An input's first axis is a batch of 1, unless a later axis has its name too, or `given` says otherwise.
     pub fn new(graph: &Graph, given: &[(String, usize)]) -> Result<Sizes> {
         let mut sizes = Bindings::new();
+        let later = || graph.inputs.iter().flat_map(|input| input.declared.dims().iter().skip(1));
+        let lengths: FxHashSet<Symbol> = later().filter_map(Dim::as_symbol).map(Symbol::given).collect();
+        let has_batch = later().next().is_some();
         for (axis, dim) in graph.inputs.iter().flat_map(|input| input.declared.dims().iter().enumerate()) {
-            let alone = axis == 0 && graph.inputs.iter().any(|input| input.declared.dims().len() > 1);
-            dim.visit_symbols(&mut |symbol| _ = sizes.entry(symbol).or_insert(if alone { 1 } else { TYPICAL_SIZE }));
+            let is_batch = |symbol: Symbol| has_batch && axis == 0 && !lengths.contains(&symbol.given());
+            let size = |symbol| if is_batch(symbol) { 1 } else { TYPICAL_SIZE };
+            dim.visit_symbols(&mut |symbol| _ = sizes.entry(symbol).or_insert(size(symbol)));
         }
         let results = graph.with_regions().into_iter().flat_map(Graph::ops).flat_map(|node| &node.results);
         results.flat_map(|info| info.ty.dims()).for_each(|size| make_room_for_windows(size, &mut sizes));
@@ -84,6 +89,16 @@ mod tests {
             vec![of_length(frames(&length))],
         ));
         Sizes::new(&graph, given).unwrap().of(&length)
+    }
+
+    #[test]
+    fn a_first_axis_is_no_batch_if_a_later_one_has_its_name() {
+        let mut graph = Graph::default();
+        for names in [["nodes", "nodes@2"], ["nodes@3", "width"], ["batch", "width@2"]] {
+            graph.add_input("", TensorType::new(DType::F32, names.map(Dim::named)).into());
+        }
+        let sizes = Sizes::new(&graph, &[]).unwrap();
+        assert_eq!(["nodes", "nodes@3", "batch"].map(|name| sizes.of(&Dim::named(name))), [128, 128, 1]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rulec_dsl::{Builder, Library};
-use rulec_formats::{given_symbol, input_symbols};
+use rulec_formats::input_symbols;
 use rulec_ir::{Atom, Attr, DType, Dim, Fact, Facts, Graph, Input, OpError, Region, Symbol, TensorType, Type};
 
 pub const ORDINALS: [&str; 2] = ["first", "second"];
@@ -65,7 +65,7 @@ impl Interface {
         for (side, graph) in interface.sides.iter_mut().zip(graphs) {
             side.inputs = vec![None; graph.inputs.len()];
         }
-        for symbol in input_symbols(graphs[0]).into_iter().map(given_symbol) {
+        for symbol in input_symbols(graphs[0]).into_iter().map(Symbol::given) {
             interface.sides[0].symbols.insert(symbol, symbol.into());
         }
         interface.pair_inputs(graphs)?;
@@ -121,16 +121,16 @@ impl Interface {
         for [first, second] in axes {
             let size = self.sides[0].rename(first);
             second.as_symbol().into_iter().for_each(|symbol| {
-                self.sides[1].symbols.entry(given_symbol(symbol)).or_insert(size.clone());
+                self.sides[1].symbols.entry(symbol.given()).or_insert(size.clone());
             });
         }
-        for symbol in input_symbols(second).into_iter().map(given_symbol) {
+        for symbol in input_symbols(second).into_iter().map(Symbol::given) {
             self.sides[1].symbols.entry(symbol).or_insert_with(|| Dim::named(&format!("{}'", name_of(symbol))));
         }
         for axis in axes {
             for side in [0, 1] {
                 if let (Some(symbol), Some(size)) = (axis[side].as_symbol(), axis[1 - side].as_usize()) {
-                    let name = name_of(given_symbol(symbol));
+                    let name = name_of(symbol.given());
                     self.conditions.push(format!("only the {} needs `{name} == {size}`", ORDINALS[1 - side]));
                     self.sides[side].fixed.push((name, size));
                 }
@@ -237,7 +237,7 @@ impl Interface {
 impl Side {
     fn rename(&self, dim: &Dim) -> Dim {
         dim.substitute(&|atom| match atom {
-            Atom::Symbol(symbol @ Symbol::Named(_)) => self.symbols.get(&given_symbol(*symbol)).cloned(),
+            Atom::Symbol(symbol @ Symbol::Named(_)) => self.symbols.get(&symbol.given()).cloned(),
             _ => None,
         })
     }

@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 use rulec_dsl::{Call, Evaluator, Form, Library};
-use rulec_formats::given_symbol;
 use rulec_ir::{Atom, Bindings, Core, DType, Graph, Info, Known, Node, Value};
 
 use crate::Model;
@@ -18,7 +17,7 @@ pub fn certain_failures(model: &Model) -> Vec<String> {
 /// What the inputs' sizes must satisfy, in a model that assumes nothing. Axes of one name are shown as one.
 pub fn conditions(model: &Model) -> Vec<String> {
     let on_inputs = model.graph.facts.iter().filter(|fact| !fact.dims().iter().any(|dim| dim.has_fresh_symbol()));
-    let given = |atom: &Atom| if let Atom::Symbol(symbol) = atom { Some(given_symbol(*symbol).into()) } else { None };
+    let given = |atom: &Atom| if let Atom::Symbol(symbol) = atom { Some(symbol.given().into()) } else { None };
     let named = on_inputs.map(|fact| fact.map_dims(&|dim| dim.substitute(&given)));
     named.filter(|fact| fact.truth() != Some(true)).map(|fact| fact.to_string()).unique().collect()
 }

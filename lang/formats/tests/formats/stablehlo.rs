@@ -83,9 +83,9 @@ fn each_case_computes_its_outputs_and_does_so_again_once_written() {
 fn sizes_take_the_names_that_jax_gave_them_and_stay_exact() {
     let graph = import(&library(), include_str!("../stablehlo/symbolic.mlir")).unwrap();
     let inputs: Vec<String> = graph.inputs.iter().map(|input| input.declared.to_string()).collect();
-    assert_eq!(inputs, ["f32[rows, 2]", "f32[rows]", "i32[]"]);
+    assert_eq!(inputs, ["f32[rows, 2]", "f32[rows]"]);
     let outputs: Vec<String> = graph.output_values().map(|value| graph[value].ty.to_string()).collect();
-    assert_eq!(outputs, ["f32[2 * rows]", "f32[rows, 2]", "f32[rows, 1]"]);
+    assert_eq!(outputs, ["f32[2 * rows]", "f32[rows, 2]"]);
 }
 
 #[test]
