@@ -43,7 +43,8 @@ fn expand_dialect(library: &Library, graph: Graph, prefix: &str) -> Graph {
 }
 
 pub enum Action {
-    Rules(Driver, Vec<Arc<Rule>>),
+    /// Those of the rules run that the numerics allow. None is compiled before its pass comes.
+    Rules(Driver, Vec<ItemKey>, Numerics),
     Builtin(Builtin),
 }
 
@@ -59,14 +60,23 @@ impl Pass {
         Pass { name: "lower".into(), action: Action::Builtin(LOWER), file: None }
     }
 
-    pub fn rules(&self) -> &[Arc<Rule>] {
-        if let Action::Rules(_, rules) = &self.action { rules } else { &[] }
+    pub fn keys(&self) -> &[ItemKey] {
+        if let Action::Rules(_, keys, _) = &self.action { keys } else { &[] }
+    }
+
+    pub fn rules(&self, library: &Library) -> Result<Vec<Arc<Rule>>> {
+        let Action::Rules(_, keys, allowed) = &self.action else { return Ok(vec![]) };
+        // From the last, as another thread may be compiling them from the first.
+        let compiled = keys.iter().rev().map(|&key| library.rule(key).ok_or(PassError::BrokenRule(key.name)));
+        let rules: Vec<_> = compiled.try_collect()?;
+        Ok(rules.into_iter().rev().filter(|rule| rule.item.numerics <= *allowed).collect())
     }
 
     /// How it runs the rule, if it does.
-    pub fn running(&self, key: ItemKey) -> Option<(Driver, &Arc<Rule>)> {
-        let Action::Rules(driver, rules) = &self.action else { return None };
-        Some((*driver, rules.iter().find(|rule| rule.key == key)?))
+    pub fn running(&self, library: &Library, key: ItemKey) -> Option<(Driver, Arc<Rule>)> {
+        let Action::Rules(driver, keys, allowed) = &self.action else { return None };
+        let rule = keys.contains(&key).then(|| library.rule(key))??;
+        (rule.item.numerics <= *allowed).then_some((*driver, rule))
     }
 }
 
@@ -84,7 +94,7 @@ impl Resolver<'_> {
             let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             return Err(PassError::UnknownRule { name: name.clone(), hint });
         }
-        let mut passes = self.unlisted()?;
+        let mut passes = self.unlisted();
         let name = self.options.pipeline.as_deref().unwrap_or(match purpose {
             Purpose::Cpu(_) => "native",
             Purpose::Gpu(_) => "gpu",
@@ -92,16 +102,18 @@ impl Resolver<'_> {
         });
         if name != "none" {
             self.expand(None, name.into(), &mut passes, 0)?;
-            passes.extend(self.unlisted()?);
+            passes.extend(self.unlisted());
         }
         // The compiler runs these on each program. They run here too for a rule whose matches are to be reported.
         if !matches!(purpose, Purpose::File(_))
             && (self.options.watched.is_some() || self.user_items().next().is_some())
         {
             let later = self.after_lower(purpose)?;
-            let is_followed =
-                |rule: &Arc<Rule>| !self.library.is_standard(rule.key.file) || self.options.watched == Some(rule.key);
-            if later.iter().flat_map(Pass::rules).any(is_followed) {
+            let is_followed = |key: ItemKey| !self.library.is_standard(key.file) || self.options.watched == Some(key);
+            let follows = |pass: &Pass| {
+                pass.keys().iter().any(|&key| is_followed(key) && pass.running(self.library, key).is_some())
+            };
+            if later.iter().any(follows) {
                 passes.extend([Pass::lower()].into_iter().chain(later));
             }
         }
@@ -110,10 +122,11 @@ impl Resolver<'_> {
 
     /// The user's unlisted rules that name a core op, and then the pipeline `after_lower`.
     pub fn after_lower(&self, purpose: Purpose) -> Result<Vec<Pass>> {
-        let mut passes = self.unlisted()?;
+        let mut passes = self.unlisted();
         for pass in &mut passes {
-            if let Action::Rules(_, rules) = &mut pass.action {
-                rules.retain(|rule| rule.roots.iter().any(|root| root.pattern().names_core_op()));
+            if let Action::Rules(_, keys, _) = &mut pass.action {
+                let names_core_op = |rule: Arc<Rule>| rule.roots.iter().any(|root| root.pattern().names_core_op());
+                keys.retain(|&key| self.library.rule(key).is_none_or(names_core_op));
             }
         }
         if self.options.pipeline.as_deref() != Some("none") {
@@ -125,7 +138,7 @@ impl Resolver<'_> {
                 self.expand(None, "use_bf16".into(), &mut passes, 0)?;
             }
         }
-        passes.retain(|pass| matches!(pass.action, Action::Builtin(_)) || !pass.rules().is_empty());
+        passes.retain(|pass| matches!(pass.action, Action::Builtin(_)) || !pass.keys().is_empty());
         Ok(passes)
     }
 
@@ -153,13 +166,9 @@ impl Resolver<'_> {
     }
 
     /// A pass of these rules, less those that the options turn off.
-    pub fn pass_of(&self, name: Name, driver: Driver, keys: Vec<ItemKey>) -> Result<Pass> {
-        let mut rules = vec![];
-        for key in keys.into_iter().unique().filter(|key| !self.is_disabled(*key)) {
-            let rule = self.library.rule(key).ok_or(PassError::BrokenRule(key.name))?;
-            rules.extend((rule.item.numerics <= self.options.numerics).then_some(rule));
-        }
-        Ok(Pass { name, action: Action::Rules(driver, rules), file: None })
+    pub fn pass_of(&self, name: Name, driver: Driver, keys: Vec<ItemKey>) -> Pass {
+        let keys = keys.into_iter().unique().filter(|key| !self.is_disabled(*key)).collect();
+        Pass { name, action: Action::Rules(driver, keys, self.options.numerics), file: None }
     }
 
     /// How a rule runs if no pass says. One that goes both ways would never end in a `rewrite` pass.
@@ -169,7 +178,7 @@ impl Resolver<'_> {
     }
 
     /// The passes of the user's rules that no pass lists.
-    pub fn unlisted(&self) -> Result<Vec<Pass>> {
+    pub fn unlisted(&self) -> Vec<Pass> {
         let mut listed = vec![];
         for key in self.user_items().filter(|key| matches!(key.kind, ItemKind::Pass | ItemKind::Extend)) {
             if let Ok(Item::Pass { rules, .. } | Item::Extend { rules, .. }) = self.library.parse(key) {
@@ -214,7 +223,7 @@ impl Resolver<'_> {
                 {
                     return Err(PassError::NeedsLossy(chosen.clone()));
                 }
-                passes.push(Pass { file: Some(key.file), ..self.pass_of(name, *driver, keys)? });
+                passes.push(Pass { file: Some(key.file), ..self.pass_of(name, *driver, keys) });
             }
             Some(_) => return Err(PassError::BrokenPass(name)),
             None if let Some(&(_, run)) = BUILTINS.iter().find(|(builtin, _)| name == *builtin) => {

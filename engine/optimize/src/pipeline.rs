@@ -28,14 +28,16 @@ pub fn optimize(
     let read = resolver.while_reading()?;
     let all = || read.iter().chain(&passes);
     if let Some(key) = options.watched {
-        let runs: Vec<_> = passes.iter().filter_map(|pass| pass.running(key)).collect();
-        if all().all(|pass| pass.running(key).is_none()) {
+        let runs: Vec<_> = passes.iter().filter_map(|pass| pass.running(library, key)).collect();
+        if all().all(|pass| pass.running(library, key).is_none()) {
             return Err(PassError::IdleRule { rule: key.name, why: why_idle(&resolver, key, all(), &log) });
         }
-        log.watch = runs.first().map(|&(_, rule)| Watch::new(rule.clone(), runs.len()));
+        log.watch = runs.first().map(|(_, rule)| Watch::new(rule.clone(), runs.len()));
     }
     let setting = Setting::new(library, purpose, &sizes, options.referee.as_deref());
-    let (graph, mut report) = run_passes(setting, graph, &passes, &mut log, observe)?;
+    let upcoming = passes.iter().flat_map(Pass::keys).copied().collect();
+    let (graph, mut report) =
+        library.while_compiling(|_| upcoming, || run_passes(setting, graph, &passes, &mut log, observe))?;
     options.reading.add_to(&mut report, options.watched.map(|key| key.name));
     let fired = report.fired();
     for key in resolver.user_rules().filter(|key| !resolver.is_disabled(*key)) {
@@ -50,7 +52,7 @@ pub fn optimize(
 fn why_idle<'a>(resolver: &Resolver, key: ItemKey, mut passes: impl Iterator<Item = &'a Pass>, log: &Log) -> String {
     let library = resolver.library;
     let allowed = resolver.options.numerics;
-    let driver = passes.find_map(|pass| pass.running(key)).map(|(driver, _)| driver);
+    let driver = passes.find_map(|pass| pass.running(library, key)).map(|(driver, _)| driver);
     let see = format!("(see `rulec explain MODEL --rule {}`)", key.name);
     match (library.rule(key).map(|rule| rule.item.numerics), driver, log.misses.get(&key.name)) {
         _ if resolver.is_disabled(key) => "it is disabled".into(),
@@ -80,7 +82,7 @@ pub fn run_passes(
         let before = graph.ops().count();
         log.pass = pass.name;
         if let Some(watch) = &mut log.watch {
-            watch.enter(pass.name, pass.running(watch.rule.key).map(|(driver, _)| driver));
+            watch.enter(pass.name, pass.running(setting.library, watch.rule.key).map(|(driver, _)| driver));
         }
         graph = run_pass(setting, graph, pass, log)?;
         let done = PassReport {
@@ -123,10 +125,11 @@ fn run_pass(setting: Setting, mut graph: Graph, pass: &Pass, log: &mut Log) -> R
         return Ok(graph);
     }
     log.watch.iter_mut().for_each(|watch| watch.survey(setting, &graph));
+    let rules = pass.rules(setting.library)?;
     match &pass.action {
-        Action::Rules(_, rules) if rules.is_empty() => Ok(graph),
-        Action::Rules(Driver::Rewrite, rules) => rewrite(setting, graph, rules, None, log),
-        Action::Rules(Driver::Saturate(search), rules) => {
+        Action::Rules(..) if rules.is_empty() => Ok(graph),
+        Action::Rules(Driver::Rewrite, ..) => rewrite(setting, graph, &rules, None, log),
+        Action::Rules(Driver::Saturate(search), ..) => {
             let costs = setting.cost_model(objective(setting.library, pass, search.objective)?);
             let rules =
                 rules.iter().flat_map(|rule| std::iter::once(rule).chain(&rule.reversed)).cloned().collect_vec();

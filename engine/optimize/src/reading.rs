@@ -42,7 +42,9 @@ impl Reading {
         let referee = options.referee.as_deref();
         let context = Context { library, facts: &graph.facts, expressible: None, typical: None, referee };
         let (subject, root, node) = (Unfinished { library, graph }, id.result(0), &graph[id]);
-        for rule in (Resolver { library, options }).while_reading()?.iter().flat_map(Pass::rules) {
+        let passes = Resolver { library, options }.while_reading()?;
+        let rules: Vec<_> = passes.iter().map(|pass| pass.rules(library)).collect::<Result<_>>()?;
+        for rule in rules.iter().flatten() {
             let (key, mut found) = ((rule.name(), TracedNode::of(node)), None);
             find_patches(context, &subject, rule, root, &mut |_| true, &mut |patch| Ok(found.replace(patch).is_none()));
             let Some(patch) = found else {

@@ -64,9 +64,9 @@ fn apply(
     let resolver = Resolver { library, options: &options };
     let mut passes = vec![];
     match test.with.map(|with| (with.name, library.resolve(key.file, Namespace::Step, with.name))) {
-        None => passes.extend(resolver.unlisted()?),
+        None => passes.extend(resolver.unlisted()),
         Some((name, None)) if let Some(rule) = library.resolve(key.file, Namespace::Rule, name) => {
-            passes.push(resolver.pass_of(name, resolver.own_driver(rule), vec![rule])?);
+            passes.push(resolver.pass_of(name, resolver.own_driver(rule), vec![rule]));
         }
         Some((name, _)) => resolver.expand(Some(key.file), name, &mut passes, 0)?,
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use rulec_dsl::{File, Library};
-use rulec_formats::{Files, Loaded, ReadOptions, Replacement, Source, while_parsing_rules};
+use rulec_formats::{Files, Loaded, ReadOptions, Replacement, Source};
 use rulec_ir::{Graph, OpError};
 use rulec_optimize::{PassReport, ProgramPasses, Purpose, Reading};
 use rulec_session::with_deep_stack;
@@ -77,7 +77,7 @@ impl Passes {
             dump.iter_mut().for_each(|dump| dump.add(&pass.name, &pass.to_string(), library, graph));
         };
         let optimize = || rulec_optimize::optimize(library, graph, &options, purpose, &mut observe);
-        let optimized = while_parsing_rules(library, || with_deep_stack(optimize));
+        let optimized = with_deep_stack(optimize);
         // The dump is most wanted when a pass has failed.
         let dumped = dump.map_or(Ok(()), Dump::finish);
         let (graph, report) = optimized?;

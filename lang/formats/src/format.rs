@@ -8,7 +8,6 @@ use rulec_dsl::{File, Library};
 use rulec_ir::{Graph, MAX_DIM, Node, refuse};
 
 use crate::dims::fix_dims;
-use crate::text::while_parsing_rules;
 use crate::{
     Envelope, Error, Files, ReadOptions, Result, Rewriter, Rules, Unverified, onnx, safetensors, stablehlo, tensorflow,
     text, write_whole,
@@ -110,7 +109,8 @@ pub fn read(source: Source, options: &ReadOptions, rewriter: Rewriter, files: &F
             onnx::import(&library, &model, options).map_err(|error| error.in_file(path))
         };
         // A session may find its code in the cache, and then needs no rule.
-        (graph, envelope) = if options.assuming() { import() } else { while_parsing_rules(&library, import) }?;
+        let upcoming = |library: &Library| library.rules_of_step("portable".into());
+        (graph, envelope) = if options.assuming() { import() } else { library.while_compiling(upcoming, import) }?;
         // Its importer fixes them itself, in the declared interface too.
         unfixed = &[];
     }

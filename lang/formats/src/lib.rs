@@ -35,4 +35,4 @@ pub use onnx::{Dimension, Envelope};
 pub use options::{NO_REWRITES, ReadOptions, Replacement, Rewriter, Use};
 pub use tensorflow::Unverified;
 pub use tensors::{npy, safetensors, with_clean_bools};
-pub use text::{Rules, Sidecar, expand_folders, mistakes_in, read_text, while_parsing_rules};
+pub use text::{Rules, Sidecar, expand_folders, mistakes_in, read_text};

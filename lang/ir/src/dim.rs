@@ -65,10 +65,22 @@ pub enum Atom {
 /// Sorted factors, and a coefficient that is not 0.
 pub(crate) type Term = (Vec<Atom>, i64);
 
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[expect(clippy::derived_hash_with_manual_eq, reason = "`eq` only adds a shortcut")]
+#[derive(Clone, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 enum Form {
     Constant(i64),
     Sum(Arc<[Term]>),
+}
+
+impl PartialEq for Form {
+    /// Equal sizes are mostly copies of one, which `Arc` does not notice in a slice.
+    fn eq(&self, other: &Form) -> bool {
+        match (self, other) {
+            (Form::Constant(a), Form::Constant(b)) => a == b,
+            (Form::Sum(a), Form::Sum(b)) => Arc::ptr_eq(a, b) || a == b,
+            _ => false,
+        }
+    }
 }
 
 /// An integer expression in normal form, so that equal polynomials compare equal. Arithmetic saturates.
@@ -292,6 +304,11 @@ impl Dim {
         }
         if let Some(atom) = self.as_atom() {
             return atom.substitute(replace).unwrap_or_else(|| self.clone());
+        }
+        let mut is_touched = false;
+        self.visit_atoms(&mut |atom| is_touched = is_touched || replace(atom).is_some());
+        if !is_touched {
+            return self.clone();
         }
         self.terms().fold(Dim::ZERO, |sum, (atoms, factor)| {
             let factors = atoms.iter().map(|atom| atom.substitute(replace).unwrap_or_else(|| atom.clone().into()));

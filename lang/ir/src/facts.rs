@@ -136,9 +136,9 @@ impl Facts {
                     || known.any(|known| matches!(known, Fact::AtMost(c, d) if is_tighter(c, d)))
             }
             Fact::Equal(a, b) => {
-                let is_same =
-                    |c: &Dim, d: &Dim| !is_refuted([a, b, c, d]) && !is_refuted([c, d, a, b]) && a - b == c - d;
-                known.any(|known| matches!(known, Fact::Equal(c, d) if is_same(c, d) || is_same(d, c)))
+                // A solved equality reads `c == c` by now, so few are left to divide by.
+                let is_multiple = |c: &Dim, d: &Dim| c != d && (a - b).exact_div(&(c - d)).is_some();
+                known.any(|known| matches!(known, Fact::Equal(c, d) if is_multiple(c, d)))
             }
             Fact::Broadcasts(a, b) => known.any(|known| {
                 // Sizes that are each 1 or the same size broadcast in any grouping.

@@ -302,7 +302,10 @@ impl Graph {
     pub fn prune(&mut self) {
         let needed = self.needed_by(self.output_values());
         let kept = self.iter().filter(|(id, node)| needed[id.index()] || node.is_input());
-        self.reorder(Vec::from_iter(kept.map(|(id, _)| id)));
+        let kept = Vec::from_iter(kept.map(|(id, _)| id));
+        if kept.len() < self.nodes.len() {
+            self.reorder(kept);
+        }
     }
 
     /// Keeps just the nodes in `order`, which must list each after those that it reads, and all the inputs.

@@ -31,12 +31,15 @@ pub struct Workspace<'l> {
     /// Whether a patch may be one after which the graph is typed again.
     pub may_retype: bool,
     links: Vec<Links>,
+    /// Whether any node reads another than it did.
+    is_rewired: bool,
 }
 
 impl<'l> Workspace<'l> {
     pub fn new(library: &'l Library, mut graph: Graph) -> Workspace<'l> {
         let nodes = std::mem::take(&mut graph.nodes);
-        let mut workspace = Workspace { library, graph, may_retype: false, links: Vec::with_capacity(nodes.len()) };
+        let links = Vec::with_capacity(nodes.len());
+        let mut workspace = Workspace { library, graph, may_retype: false, links, is_rewired: false };
         for (rank, node) in nodes.into_iter().enumerate() {
             workspace.link(node, rank);
         }
@@ -95,6 +98,7 @@ impl<'l> Workspace<'l> {
     pub fn redirect(&mut self, old: Value, new: Value, except: &[NodeId]) -> Vec<NodeId> {
         let readers: Vec<NodeId> = self.readers(old).filter(|reader| !except.contains(reader)).collect();
         let mut moved = 0;
+        self.is_rewired = true;
         for &reader in &readers {
             for value in self.graph.nodes[reader.index()].reads_mut().filter(|value| **value == old) {
                 *value = new;
@@ -151,6 +155,9 @@ impl<'l> Workspace<'l> {
 
     /// The living nodes, each after its operands and otherwise in their original order.
     pub fn finish(mut self) -> Graph {
+        if self.links.iter().enumerate().all(|(at, links)| links.rank == at && !links.dead) && !self.is_rewired {
+            return self.graph;
+        }
         let alive = (0..self.links.len()).map(NodeId::new).filter(|&id| self.is_alive(id));
         let mut pending: Vec<(NodeId, bool)> =
             alive.sorted_by_key(|id| self.links[id.index()].rank).rev().map(|id| (id, false)).collect();

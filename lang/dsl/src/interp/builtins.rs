@@ -47,7 +47,8 @@ const MAX_SEEDED: usize = 1 << 28;
 
 impl Interpreter<'_> {
     pub(super) fn builtin(&mut self, name: &str, arguments: &[Val]) -> Result<Val, Stop> {
-        budget::spend(arguments.iter().map(|argument| argument.items().map_or(0, <[Val]>::len)).sum())?;
+        let length = |argument: &Val| if let Val::List(items) = argument { items.len() } else { 0 };
+        budget::spend(arguments.iter().map(length).sum())?;
         Ok(match (name, arguments) {
             ("len", [list]) => list.items()?.len().into(),
             ("range", [end]) => range(0, end.int()?, 1)?,

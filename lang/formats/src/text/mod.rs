@@ -4,4 +4,4 @@ pub mod graph;
 mod rules;
 
 pub use graph::Sidecar;
-pub use rules::{Rules, expand_folders, mistakes_in, read_text, while_parsing_rules};
+pub use rules::{Rules, expand_folders, mistakes_in, read_text};

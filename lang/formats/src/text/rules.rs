@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{env, fs, thread};
+use std::{env, fs};
 
-use rulec_dsl::{File, Library, Namespace};
+use rulec_dsl::{File, Library};
 
 use crate::{Error, Files, Mistake, Result};
 
@@ -139,20 +137,4 @@ fn rule_files(root: &Path) -> Result<Vec<PathBuf>> {
     }
     files.sort();
     Ok(files)
-}
-
-/// Does `work`, while another thread parses as many of the standard rules as it can. They would be a tenth of the time
-/// that a small model takes to optimise.
-pub fn while_parsing_rules<T>(library: &Library, work: impl FnOnce() -> T) -> T {
-    let (library, is_done) = (library.clone(), &AtomicBool::new(false));
-    let parse = move || {
-        library.all(Namespace::Rule).take_while(|_| !is_done.load(Relaxed)).for_each(|key| _ = library.rule(key));
-    };
-    thread::scope(|scope| {
-        // If it does not start, each rule is parsed when it is first used.
-        drop(thread::Builder::new().spawn_scoped(scope, parse));
-        let outcome = work();
-        is_done.store(true, Relaxed);
-        outcome
-    })
 }

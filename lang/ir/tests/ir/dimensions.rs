@@ -123,6 +123,15 @@ fn facts_keep_their_meaning() {
 }
 
 #[test]
+fn an_equality_that_cannot_be_solved_implies_its_multiples() {
+    let [b, c, length] = ["B", "C", "L"].map(Dim::named);
+    let mut facts = Facts::default();
+    facts.assume(&Fact::Equal(&b * &length, &c * &length)).unwrap();
+    let follows = |factor: Dim| facts.imply(&Fact::Equal(&c * &factor, &b * &factor));
+    assert_eq!([&length * &4i64.into(), &length * &b, Dim::ONE].map(follows), [true, true, false]);
+}
+
+#[test]
 fn the_sentinels_of_slices_compare_as_numbers() {
     let (n, greatest, least) = (Dim::named("N"), Dim::from(i64::MAX), Dim::from(i64::MIN));
     assert_eq!(
