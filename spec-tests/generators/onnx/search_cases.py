@@ -30,6 +30,8 @@ class Case:
     best: Forward
     # The axes of every input that a second copy of the case leaves symbolic.
     open_axes: dict[int, str] | None = None
+    # How many of the inputs have the length, if not all. The later ones have only the batch.
+    length_inputs: int | None = None
 
 
 def weight(*shape: int, fan_in: int | None = None) -> Tensor:
@@ -259,7 +261,8 @@ CASES = [
 def export(function: Forward, case: Case, names: list[str], open_axes: dict[int, str], path: Path) -> None:
     module = torch.nn.Module()
     module.forward = function
-    axes = dict.fromkeys(names, open_axes)
+    batch = {axis: name for axis, name in open_axes.items() if axis == 0}
+    axes = dict.fromkeys(names, batch) | dict.fromkeys(names[: case.length_inputs], open_axes)
     torch.onnx.export(
         module,
         tuple(case.inputs),
@@ -285,11 +288,11 @@ def write(folder: Path, case: Case, open_axes: dict[int, str]) -> None:
     tensors.write(data_set, "output", [("y", expected.numpy())])
 
 
-def main() -> None:
+def write_all(cases: list[Callable[[], Case]], usage: str) -> None:
     if len(sys.argv) < 2:
-        sys.exit(__doc__)
+        sys.exit(usage)
     warnings.simplefilter("ignore")
-    for make in CASES:
+    for make in cases:
         name = make.__name__.replace("_", "-")
         if name in sys.argv[2:] or len(sys.argv) == 2:
             torch.manual_seed(0)
@@ -300,4 +303,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    write_all(CASES, __doc__)
