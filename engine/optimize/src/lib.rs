@@ -28,8 +28,9 @@ pub use lower::{Lowered, Lowering, WholeOps, is_evaluated, is_open};
 pub use pipeline::optimize;
 pub use place::split_batch;
 pub use programs::ProgramPasses;
-pub use reading::Reading;
-pub use report::{Drawing, DrawnClass, DrawnNode, Outcome, PassReport, Rejection, Report, Sighting, Step, TracedNode};
+pub use report::{
+    Drawing, DrawnClass, DrawnNode, Outcome, PassReport, Reading, Rejection, Report, Sighting, Step, TracedNode,
+};
 pub use setting::{Options, Purpose};
 pub use testing::{TestResult, largest_difference, run_test, test_result};
 pub use variables::{Declared, Separated, Start, has_variables, separate};

@@ -2,7 +2,6 @@
 //!
 //! The nodes after it, and a loop that carries its result, are typed as they are read, so they cannot wait for a pipeline.
 
-use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rulec_dsl::{Library, Usage};
 use rulec_ir::{Graph, Info, Name, NodeId, Value};
@@ -10,17 +9,10 @@ use rulec_rules::{Context, Definition, Patch, Subject, find_patches, probe};
 
 use crate::error::{PassError, Result, remark};
 use crate::passes::{Pass, Resolver};
-use crate::report::{Outcome, Report, Sighting, TracedNode};
+use crate::report::{Outcome, Reading, Report, Sighting, TracedNode};
 use crate::setting::Options;
 
 const PASS: &str = "while_reading";
-
-/// What the pass has done. A reader may go over its file twice, so a rule counts once at each place.
-#[derive(Clone, Debug, Default)]
-pub struct Reading {
-    outcomes: IndexMap<(Name, TracedNode), Outcome>,
-    remarks: IndexSet<String>,
-}
 
 impl Resolver<'_> {
     pub fn while_reading(&self) -> Result<Vec<Pass>> {

@@ -3,10 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use rulec_ir::{Name, Node};
 use rulec_rules::Miss;
+
+/// What the pass `while_reading` has done. A reader may go over its file twice, so a rule counts once at each place.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub(crate) outcomes: IndexMap<(Name, TracedNode), Outcome>,
+    pub(crate) remarks: IndexSet<String>,
+}
 
 #[derive(Clone, Debug)]
 pub struct PassReport {

@@ -8,7 +8,7 @@ use rulec_ir::{Facts, Rates};
 use rulec_rules::{Context, Expressible, Referee};
 
 use crate::lower::HasKernel;
-use crate::reading::Reading;
+use crate::report::Reading;
 use crate::search::cost::{CostModel, Objective};
 use crate::search::sizes::Sizes;
 
