@@ -132,8 +132,12 @@ impl Facts {
                     _ => None,
                 };
                 let is_tighter = |c: &Dim, d: &Dim| !is_refuted([d, c, b, a]) && (d - c).surely_le(&(b - a));
+                // A product is at least 1 only if each of its factors is.
+                let is_factor = |c: &Dim, d: &Dim| {
+                    c == a && b.as_symbol().is_some() && d.factors().contains(b) && a.surely_le(&Dim::ONE)
+                };
                 a.substitute(&shift).surely_le(&b.substitute(&shift))
-                    || known.any(|known| matches!(known, Fact::AtMost(c, d) if is_tighter(c, d)))
+                    || known.any(|known| matches!(known, Fact::AtMost(c, d) if is_tighter(c, d) || is_factor(c, d)))
             }
             Fact::Equal(a, b) => {
                 // A solved equality reads `c == c` by now, so few are left to divide by.

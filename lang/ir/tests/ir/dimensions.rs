@@ -132,6 +132,17 @@ fn an_equality_that_cannot_be_solved_implies_its_multiples() {
 }
 
 #[test]
+fn a_product_that_has_a_row_for_any_pick_has_such_factors() {
+    let [picks, batch, length] = ["P", "B", "L"].map(Dim::named);
+    let follows = |least: Dim| {
+        let mut facts = Facts::default();
+        facts.assume(&Fact::AtMost(least.clone(), &batch * &length)).unwrap();
+        facts.imply(&Fact::AtMost(least, length.clone()))
+    };
+    assert_eq!([picks.minimum(&Dim::ONE), picks].map(follows), [true, false]);
+}
+
+#[test]
 fn the_sentinels_of_slices_compare_as_numbers() {
     let (n, greatest, least) = (Dim::named("N"), Dim::from(i64::MAX), Dim::from(i64::MIN));
     assert_eq!(
