@@ -141,9 +141,12 @@ impl Subject for Drafted<'_> {
     }
 
     fn usage(&self, value: Value) -> Usage {
-        let readers = self.graph.nodes.iter().filter(|node| node.reads().any(|read| read == value)).count();
+        let readers = |of: Value| self.graph.nodes.iter().filter(|node| node.reads().any(|read| read == of)).count();
+        // What nothing reads stands for an output, unless it is left over beside a result that is read.
+        let is_left_over = !self.graph.output_values().any(|output| output == value)
+            && self.graph.results(value.node).into_iter().any(|own| readers(own) > 0);
         let stored = self.graph[value.node].is_leaf() && self.graph[value].constant;
-        Usage { users: readers.max(1) + self.other_users, device: None, stored }
+        Usage { users: readers(value).max(usize::from(!is_left_over)) + self.other_users, device: None, stored }
     }
 }
 

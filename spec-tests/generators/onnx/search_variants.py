@@ -68,7 +68,54 @@ def masked_rows() -> Case:
     )
 
 
+def last_of_each_attends() -> Case:
+    """The queries, keys and values come from one product, and the mask is causal."""
+    packed, out, layer = weight(256, 768), weight(256, 256), feed_forward(256)
+
+    def attended(x: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> Tensor:
+        q, k, v = (t.reshape(t.shape[0], t.shape[1], 4, 64).transpose(1, 2) for t in (q, k, v))
+        mixed = (q @ k.transpose(2, 3) / 8 + mask).softmax(-1) @ v
+        return layer(x + mixed.transpose(1, 2).flatten(2) @ out)
+
+    def causal(x: Tensor) -> Tensor:
+        return torch.full((x.shape[1], x.shape[1]), -1e9).triu(1)
+
+    def written(x: Tensor, last: Tensor) -> Tensor:
+        return attended(x, *(x @ packed).split(256, 2), causal(x))[torch.arange(x.shape[0]), last]
+
+    def best(x: Tensor, last: Tensor) -> Tensor:
+        row = own_rows(x, last[:, None])
+        k, v = (x @ packed[:, 256:]).split(256, 2)
+        return attended(row, row @ packed[:, :256], k, v, causal(x)[last][:, None, None])[:, 0]
+
+    return Case([torch.randn(4, 128, 256), torch.randint(128, (4,))], written, best, BATCH_AND_LENGTH, length_inputs=1)
+
+
+def best_queries() -> Case:
+    score, first, second, head = weight(256), weight(256, 256), weight(256, 256), weight(256, 4)
+
+    def boxes(x: Tensor) -> Tensor:
+        return (((x @ first).relu() @ second).relu() @ head).sigmoid()
+
+    return Case(
+        [torch.randn(2, 1000, 256)],
+        lambda x: own_rows(boxes(x), (x @ score).topk(50).indices),
+        lambda x: boxes(own_rows(x, (x @ score).topk(50).indices)),
+        BATCH_AND_LENGTH,
+    )
+
+
 # Crops
+
+
+def halved_after_convolution() -> Case:
+    w = filters(64, 64, 3)
+    return Case(
+        [torch.randn(1, 64, 56, 56)],
+        lambda x: F.interpolate(F.conv2d(x, w, padding=1).relu(), scale_factor=0.5),
+        lambda x: F.conv2d(x, w, padding=1, stride=2).relu(),
+        {0: "batch"},
+    )
 
 
 def causal_last_step() -> Case:
@@ -206,6 +253,17 @@ def mask_prototypes() -> Case:
     )
 
 
+def outer_product_mean() -> Case:
+    return Case(
+        [torch.randn(1, 32, 48, 16), torch.randn(1, 32, 48, 16)],
+        lambda a, b: (a[:, :, :, None, :, None] * b[:, :, None, :, None]).flatten(4).mean(1),
+        lambda a, b: (
+            (a.flatten(2).transpose(1, 2) @ b.flatten(2) / 32).view(-1, 48, 16, 48, 16).transpose(2, 3).flatten(3)
+        ),
+        {0: "batch"},
+    )
+
+
 def graph_propagation() -> Case:
     """Squaring the adjacency would be cheaper only for a few nodes."""
     w = weight(256, 16)
@@ -217,10 +275,16 @@ def graph_propagation() -> Case:
 
 
 CASES = [
-    *(span_ends, class_token_and_entity, window_of_a_run, masked_rows),
-    *(causal_last_step, crop_after_mirror, crop_after_pixel_shuffle, crop_after_interpolation),
+    *(span_ends, class_token_and_entity, window_of_a_run, masked_rows, last_of_each_attends, best_queries),
+    *(
+        halved_after_convolution,
+        causal_last_step,
+        crop_after_mirror,
+        crop_after_pixel_shuffle,
+        crop_after_interpolation,
+    ),
     *(all_pairs, one_user_many_items, neighbours),
-    *(soft_experts, convolution_adapter, mask_prototypes, graph_propagation),
+    *(soft_experts, convolution_adapter, mask_prototypes, outer_product_mean, graph_propagation),
 ]
 
 if __name__ == "__main__":
