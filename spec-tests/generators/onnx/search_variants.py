@@ -81,7 +81,8 @@ def last_of_each_attends() -> Case:
         return torch.full((x.shape[1], x.shape[1]), -1e9).triu(1)
 
     def written(x: Tensor, last: Tensor) -> Tensor:
-        return attended(x, *(x @ packed).split(256, 2), causal(x))[torch.arange(x.shape[0]), last]
+        q, k, v = (x @ packed).split(256, 2)
+        return attended(x, q, k, v, causal(x))[torch.arange(x.shape[0]), last]
 
     def best(x: Tensor, last: Tensor) -> Tensor:
         row = own_rows(x, last[:, None])
