@@ -24,8 +24,13 @@ impl Registers {
     /// Starts a run, with the first of `count` registers for its inputs.
     pub fn start<'a>(&mut self, count: usize, inputs: impl Iterator<Item = &'a [u8]>) {
         self.0.resize_with(count, Contents::default);
-        for (contents, bytes) in self.0.iter_mut().zip(inputs) {
-            (contents.address, contents.size) = (bytes.as_ptr() as usize, bytes.len());
+        // What the last run lent or gave away may be allocated again, and must not pass for the register's own.
+        self.0
+            .iter_mut()
+            .filter(|contents| contents.room.is_none())
+            .for_each(|contents| *contents = Contents::default());
+        for (register, bytes) in inputs.enumerate() {
+            self.lend(register, bytes.as_ptr() as usize, bytes.len());
         }
     }
 
@@ -116,5 +121,23 @@ pub unsafe fn copy(from: usize, to: usize, size: usize) {
     if size > 0 {
         // SAFETY: as the caller says.
         unsafe { copy_nonoverlapping(from as *const u8, to as *mut u8, size) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_starts_with_no_address_that_the_last_one_gave_away() {
+        let (mut registers, meter) = (Registers::default(), Meter::default());
+        registers.start(3, std::iter::empty());
+        (0..2).for_each(|register| registers.set(register, 7, &meter).unwrap());
+        registers.lend(2, 64, 0);
+        let kept = registers.address(1);
+        // SAFETY: it has just been set.
+        assert_eq!(unsafe { registers.take(0, &meter) }.unwrap()[..], 7i64.to_ne_bytes());
+        registers.start(3, std::iter::empty());
+        assert_eq!([0, 1, 2].map(|register| registers.address(register)), [0, kept, 0]);
     }
 }
