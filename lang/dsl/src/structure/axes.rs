@@ -26,24 +26,35 @@ pub fn sources(library: &Library, call: &Call, axes: &[usize]) -> Option<Vec<Vec
     let traced: Vec<_> = axes.iter().map(|&axis| trace(&given, axis)).collect::<Option<_>>()?;
     // No model's symbol has a control character.
     let symbol = |axis: &usize| Symbol::Named(format!("\u{1}{axis}").as_str().into());
-    let mut general = call.clone();
-    for (axis, operand_axes) in axes.iter().zip(&traced) {
-        for (info, own) in general.operands.iter_mut().flatten().zip(operand_axes) {
-            if let Some(own) = own {
-                *info = resized(info, *own, symbol(axis))?;
+    let with_sizes = |size: &dyn Fn(&usize) -> Dim| {
+        let mut changed = call.clone();
+        for (axis, operand_axes) in axes.iter().zip(&traced) {
+            for (info, own) in changed.operands.iter_mut().flatten().zip(operand_axes) {
+                if let Some(own) = own {
+                    *info = resized(info, *own, size(axis))?;
+                }
             }
         }
+        Some(changed)
+    };
+    let general = Primitives::of(library, with_sizes(&|axis| symbol(axis).into())?)?;
+    // A body may ask whether a size is proven to be 1, which no symbol is, and then drop that axis.
+    let rank = general.graph[general.graph.outputs[0].value].ty.dims().len();
+    let single = library.instantiate(with_sizes(&|_| Dim::ONE)?).ok();
+    if single.is_some_and(|single| {
+        single.results.iter().take(1).filter_map(|info| info.ty.as_tensor()).any(|ty| ty.rank() != rank)
+    }) {
+        return None;
     }
-    let general = Primitives::of(library, general)?;
     let of_operand = |operand: usize| traced.iter().map(|operand_axes| operand_axes[operand]).collect();
     let holds = axes.iter().all(|axis| only_carries(&general, symbol(axis), *axis));
     holds.then(|| (0..given.graph.inputs.len()).map(of_operand).collect())
 }
 
-fn resized(info: &Info, axis: usize, size: Symbol) -> Option<Info> {
+fn resized(info: &Info, axis: usize, size: Dim) -> Option<Info> {
     let ty = info.ty.as_tensor()?;
     let mut shape = ty.shape.to_vec();
-    shape[axis] = size.into();
+    shape[axis] = size;
     Some(Info { ty: TensorType::new(ty.dtype, shape).into(), constant: info.constant, known: Known::Nothing })
 }
 
